@@ -9,24 +9,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .evaluation.evaluator import Evaluator as Evaluator
     from .evaluation.evaluator import evaluate as evaluate
+    from .evaluation.paths import log_likelihood as log_likelihood
+    from .evaluation.paths import path_diagnostics as path_diagnostics
     from .models.manifold_net import FeatureManifoldNet as FeatureManifoldNet
     from .models.manifold_net import StandaloneManifoldNet as StandaloneManifoldNet
     from .models.subspaces import ClassSubspaces as ClassSubspaces
+    from .models.vector import VectorDenoiser as VectorDenoiser
     from .pipelines.classifier import ClassifierGuidancePipeline as ClassifierGuidancePipeline
     from .pipelines.classifier_free import ClassifierFreeGuidancePipeline as ClassifierFreeGuidancePipeline
     from .pipelines.gegm import GeGMPipeline as GeGMPipeline
     from .pipelines.linear import LinearGuidancePipeline as LinearGuidancePipeline
     from .pipelines.loading import load_example as load_example
     from .pipelines.loading import load_pipeline as load_pipeline
+    from .pipelines.transport import TransportPipeline as TransportPipeline
+    from .pipelines.unguided import UnguidedPipeline as UnguidedPipeline
     from .pipelines.universal import UniversalGuidancePipeline as UniversalGuidancePipeline
+    from .schedulers.bridge import BridgeScheduler as BridgeScheduler
     from .schedulers.ou import OUFlowScheduler as OUFlowScheduler
     from .schedulers.ou import OUSDEScheduler as OUSDEScheduler
+    from .training.base import train_base as train_base
+    from .training.calibrate import calibrate as calibrate
     from .training.fit import fit_classifier as fit_classifier
     from .training.fit import fit_gegm as fit_gegm
     from .training.fit import fit_linear as fit_linear
 
 _EXPORTS = {
     ".evaluation.evaluator": ["Evaluator", "evaluate"],
+    ".evaluation.paths": ["log_likelihood", "path_diagnostics"],
     ".models.manifold_net": ["FeatureManifoldNet", "StandaloneManifoldNet"],
     ".models.subspaces": ["ClassSubspaces"],
     ".pipelines.classifier": ["ClassifierGuidancePipeline"],
@@ -36,6 +45,12 @@ _EXPORTS = {
     ".pipelines.loading": ["load_example", "load_pipeline"],
     ".pipelines.universal": ["UniversalGuidancePipeline"],
     ".schedulers.ou": ["OUFlowScheduler", "OUSDEScheduler"],
+    ".models.vector": ["VectorDenoiser"],
+    ".pipelines.unguided": ["UnguidedPipeline"],
+    ".pipelines.transport": ["TransportPipeline"],
+    ".schedulers.bridge": ["BridgeScheduler"],
+    ".training.base": ["train_base"],
+    ".training.calibrate": ["calibrate"],
     ".training.fit": ["fit_classifier", "fit_gegm", "fit_linear"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

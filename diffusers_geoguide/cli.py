@@ -7,34 +7,36 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .options import EXAMPLES, EvaluationOptions, FitOptions, NetOptions
+from .options import EXAMPLES, CalibrationOptions, EvaluationOptions, FitOptions, NetOptions, TrainOptions
 from .outputs import prepare_output_dir
 
 FITS = {"gegm": NetOptions, "linear": FitOptions, "classifier": NetOptions}
+GUIDANCE_FLAGS = {"eta", "method", "blend", "negative_label", "guidance_interval", "guidance_rescale"}
+SCHEDULER_FLAGS = ("solver", "spacing", "fisher_lambda")
 
 
 def add_options(parser: argparse.ArgumentParser, options: type, skip: Sequence[str] = ()) -> None:
     """A flag for each field of the dataclass `options`. Flags that are not given stay out of the namespace."""
     for field in fields(options):
         if field.name not in skip:
-            flag: dict[str, Any] = {**field.metadata, "default": argparse.SUPPRESS}
+            flag: dict[str, Any] = {**field.metadata["flag"], "default": argparse.SUPPRESS}
             if flag["type"] is bool:
                 del flag["type"]
-                flag["action"] = argparse.BooleanOptionalAction if field.default else "store_true"
+                flag["action"] = "store_true" if field.default is False else argparse.BooleanOptionalAction
             elif field.default is not None:
                 flag["help"] += f" (default: {field.default})"
             parser.add_argument(f"--{field.name}", **flag)
 
 
-def _add_data(parser: argparse.ArgumentParser) -> None:
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--dataset_name", dest="dataset", help="a Hub id, or a folder")
-    source.add_argument("--train_data_dir", dest="dataset", type=Path, help="a folder with a subfolder for each class")
+def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    source = parser.add_mutually_exclusive_group(required=required)
+    source.add_argument("--dataset_name", dest="dataset", help="a Hub id, a folder, a .npy file or sklearn:digits")
+    source.add_argument("--train_data_dir", dest="dataset", type=Path, help="images, with a subfolder for each class")
 
 
 def _add_pipeline(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--pretrained_model_name_or_path", dest="folder", help="a folder that `geoguide fit` wrote")
+    source.add_argument("--pretrained_model_name_or_path", dest="folder", help="a folder that `geoguide` wrote")
     source.add_argument("--example", choices=EXAMPLES, default=EXAMPLES[0], help="bundled guidance (default: cifar10)")
 
 
@@ -45,33 +47,60 @@ def _load(folder: str | None, example: str) -> Any:
     return (load_example(example) if folder is None else load_pipeline(folder)).to(process_state().device)
 
 
-def _sample(
-    folder: str | None,
-    example: str,
-    class_label: list[str],
-    blend: list[float] | None,
-    negative_label: list[str],
-    num_images_per_label: int,
-    output_dir: str,
-    **options: Any,
-) -> None:
-    if blend is not None and not len(blend) == len(class_label) == len(set(class_label)):
-        raise ValueError(f"--blend has {len(blend)} weights for {len(class_label)} labels. Name and weigh each once.")
-    destination = prepare_output_dir(output_dir, overwrite=False)
-    pipeline = _load(folder, example)
-
-    from .pipelines.export import write_samples
+def _labels(
+    pipeline: Any, texts: list[str], blend: list[float] | None, avoided: list[str]
+) -> tuple[list[Any], list[str]]:
+    """The labels to ask for, and the classes to avoid."""
 
     def to_name(text: str) -> str:
         is_id = text.isdecimal() and not any(name.isdecimal() for name in pipeline.class_names)
         return pipeline.class_names[pipeline.classes.to_id(int(text) if is_id else text)]
 
-    names = [to_name(text) for text in class_label]
-    labels: list[Any] = names if blend is None else [dict(zip(names, blend, strict=True))]
-    avoided = [to_name(text) for text in negative_label]
-    print(
-        "Wrote", write_samples(pipeline, labels, num_images_per_label, destination, negative_label=avoided, **options)
-    )
+    names = [to_name(text) for text in texts]
+    return names if blend is None else [dict(zip(names, blend, strict=True))], [to_name(text) for text in avoided]
+
+
+def _sample(
+    folder: str | None,
+    example: str,
+    class_label: list[str] | None,
+    num_images_per_label: int,
+    output_dir: str,
+    **options: Any,
+) -> None:
+    options = {name: value for name, value in options.items() if value is not None or name == "batch_size"}
+    if class_label is None and (needless := options.keys() & GUIDANCE_FLAGS):
+        raise ValueError(f"--{min(needless)} needs a --class_label.")
+    blend, texts = options.pop("blend", None), class_label or []
+    if blend is not None and not len(blend) == len(texts) == len(set(texts)):
+        raise ValueError(f"--blend has {len(blend)} weights for {len(texts)} labels. Name and weigh each once.")
+    destination = prepare_output_dir(output_dir, overwrite=False)
+    pipeline = _load(folder, example)
+
+    from .pipelines.base import GuidedPipeline
+    from .pipelines.export import write_samples
+    from .schedulers.ou import OUFlowScheduler
+
+    if changes := {name: options.pop(name) for name in SCHEDULER_FLAGS if name in options}:
+        if not isinstance(pipeline.scheduler, OUFlowScheduler):
+            raise ValueError(f"--{min(changes)} is for OUFlowScheduler, not {type(pipeline.scheduler).__name__}.")
+        pipeline.scheduler = pipeline.scheduler.from_config(pipeline.scheduler.config, **changes)
+    labels: list[Any] = [None]
+    if texts:
+        if not isinstance(pipeline, GuidedPipeline):
+            raise ValueError(
+                f"{folder} has no class guidance. Leave out --class_label, or fit some with `geoguide fit`."
+            )
+        labels, options["negative_label"] = _labels(pipeline, texts, blend, options.get("negative_label", []))
+    print("Wrote", write_samples(pipeline, labels, num_images_per_label, destination, **options))
+
+
+def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
+    CalibrationOptions(**options)
+
+    from .training.calibrate import calibrate
+
+    calibrate(base, dataset, **options)
 
 
 def _fit(guidance: str, base: str, dataset: str, **options: Any) -> None:
@@ -82,6 +111,14 @@ def _fit(guidance: str, base: str, dataset: str, **options: Any) -> None:
     from .training import fit
 
     getattr(fit, f"fit_{guidance}")(base, dataset, **options)
+
+
+def _train(base: str | None, dataset: str, **options: Any) -> None:
+    TrainOptions(**options)
+
+    from .training.base import train_base
+
+    train_base(dataset, base, **options)
 
 
 def _evaluate(folder: str | None, example: str, dataset: str, **options: Any) -> None:
@@ -96,21 +133,24 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="geoguide", description="Class control for unconditional diffusion models.")
     commands = parser.add_subparsers(required=True, metavar="command")
 
-    sample = commands.add_parser("sample", help="generate images of the classes that you name")
+    sample = commands.add_parser("sample", help="generate images, of the classes that you name if any")
     sample.set_defaults(run=_sample)
     _add_pipeline(sample)
-    sample.add_argument("--class_label", nargs="+", required=True, help="class names or ids")
+    sample.add_argument("--class_label", nargs="+", help="class names or ids; with none, samples are unguided")
     sample.add_argument("--output_dir", required=True, help="the folder to write to; earlier samples are kept")
-    sample.add_argument("--eta", type=float, default=1.0, help="0 is unguided (default: 1, the fitted strength)")
-    sample.add_argument("--num_images_per_label", type=int, default=16, help="(default: 16)")
+    sample.add_argument("--eta", type=float, help="0 is unguided (default: 1, the fitted strength)")
+    sample.add_argument("--num_images_per_label", "--num_images", type=int, default=16, help="(default: 16)")
     sample.add_argument("--num_inference_steps", type=int, help="(default: the pipeline's)")
     sample.add_argument("--seed", type=int, default=0, help="(default: 0)")
     sample.add_argument("--batch_size", type=int, help="how many images to generate at once")
     sample.add_argument("--method", help="one of the pipeline's methods, such as equation_16")
     sample.add_argument("--blend", type=float, nargs="+", metavar="WEIGHT", help="mix the classes, one weight each")
-    sample.add_argument("--negative_label", nargs="+", default=[], help="classes to steer away from")
+    sample.add_argument("--negative_label", nargs="+", help="classes to steer away from")
     sample.add_argument("--guidance_interval", type=float, nargs=2, metavar=("LOW", "HIGH"), help="noise levels")
-    sample.add_argument("--guidance_rescale", type=float, default=0.0, help="from 0 to 1 (default: 0)")
+    sample.add_argument("--guidance_rescale", type=float, help="from 0 to 1 (default: 0)")
+    sample.add_argument("--solver", help="exponential (the default), ddim or euler")
+    sample.add_argument("--spacing", help="karras (the default), logarithmic, fisher_rao or uniform")
+    sample.add_argument("--fisher_lambda", type=float, help="shrink the score (default: by solver and step count)")
 
     fit = commands.add_parser("fit", help="fit guidance for a base on labelled images")
     fit.set_defaults(run=_fit)
@@ -118,6 +158,18 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--guidance", choices=FITS, default="gegm", help="the kind to fit (default: gegm)")
     _add_data(fit)
     add_options(fit, NetOptions)
+
+    train = commands.add_parser("train", help="train a base on images or vectors; no labels are needed")
+    train.set_defaults(run=_train)
+    train.add_argument("--pretrained_model_name_or_path", dest="base", help="a base to start from, if any")
+    _add_data(train)
+    add_options(train, TrainOptions)
+
+    calibrate = commands.add_parser("calibrate", help="fit unguided sampling to a few step counts")
+    calibrate.set_defaults(run=_calibrate)
+    calibrate.add_argument("--pretrained_model_name_or_path", dest="base", required=True, help="a Hub id or folder")
+    _add_data(calibrate, required=False)
+    add_options(calibrate, CalibrationOptions, skip=["label_column"])
 
     evaluate = commands.add_parser("evaluate", help="measure accuracy, image quality and cost")
     evaluate.set_defaults(run=_evaluate)

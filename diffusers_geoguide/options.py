@@ -1,104 +1,188 @@
-"""The options of fits and evaluations. Each is a keyword in Python and a flag of `geoguide`."""
+"""The options of training, fits and evaluations. Each is a keyword in Python and a flag of `geoguide`."""
 
+import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 from .checks import check_choice, check_count, check_number, to_builtin
 
 EXAMPLES = ("cifar10", "cifar10-linear")
-NETS = ("features", "standalone")
-OBJECTIVES = ("margin", "equation_17")
+PREDICTION_TYPES = ("epsilon", "sample", "v_prediction")
+BETA_SCHEDULES = ("linear", "scaled_linear", "squaredcos_cap_v2")
+LR_SCHEDULERS = ("linear", "cosine", "constant_with_warmup", "one_cycle")
 
 
 def option(default: Any, description: str, flag_type: type = str, **flag: Any) -> Any:
-    """A dataclass field that also says how it is read from the command line."""
-    return field(default=default, metadata={"help": description, "type": flag_type, **flag})
+    """A dataclass field that also says how it is read from the command line, and so how it is checked.
+
+    `low` and `high` bound a number. Unless they say otherwise, a count starts at 1 and any other number at 0.
+    """
+    bounds = {name: flag.pop(name) for name in ("low", "high") if name in flag}
+    return field(default=default, metadata={"flag": {"help": description, "type": flag_type, **flag}, "bounds": bounds})
+
+
+def record_options(options: Any) -> dict[str, Any]:
+    """The fields of `options` as JSON can hold them."""
+    return json.loads(json.dumps(vars(options), default=str))
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions:
+    """Here and in the subclasses, `None` leaves the choice to the code that knows the data and the net."""
+
     output_dir: str | os.PathLike[str] | None = option(None, "the folder to write to", required=True)
     overwrite_output_dir: bool = option(False, "write even if the folder holds an earlier result", bool)
-    seed: int = option(0, "the seed of all random draws", int)
+    seed: int = option(0, "the seed of all random draws", int, low=0)
     progress: bool = option(True, "show progress and results", bool)
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, to_builtin(value))
-        check_count("seed", self.seed, low=0)
+        for spec in fields(self):
+            name, flag, value = spec.name, spec.metadata["flag"], to_builtin(getattr(self, spec.name))
+            if value is None and spec.default is None:
+                continue
+            if "nargs" in flag:
+                value = (
+                    [*map(to_builtin, value)] if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+                )
+                check_count(f"len({name})", len(value))
+            object.__setattr__(self, name, value)
+            for item in value if "nargs" in flag else [value]:
+                if "choices" in flag:
+                    check_choice(name, item, flag["choices"])
+                elif flag["type"] in (int, float):
+                    (check_count if flag["type"] is int else check_number)(name, item, **spec.metadata["bounds"])
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """Raise if any of `names` is set, where it would have no effect."""
+        defaults = {spec.name: spec.default for spec in fields(self)}
+        if given := [name for name in names if getattr(self, name) != defaults[name]]:
+            raise ValueError(f"`{given[0]}` does not apply, because {reason}. Leave it out.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(OutputOptions):
     dataset_config_name: str | None = option(None, "the config of a Hub data set")
     split: str | None = option(None, "the split to read")
-    image_column: str | None = option(None, "the column of images, if there are several")
+    image_column: str | None = option(None, "the column of images or vectors, if there are several")
     label_column: str | None = option(None, "the column of labels, if there are several")
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(DataOptions):
-    max_images: int = option(20_000, "how many labelled images to use at most, shared evenly between classes", int)
-    rank: int = option(256, "the number of directions in the basis of the class subspaces", int)
+class LoopOptions(OutputOptions):
+    max_train_steps: int | None = option(None, "the number of updates", int)
+    train_batch_size: int | None = option(None, "the batch size of each process", int)
+    gradient_accumulation_steps: int = option(1, "how many batches each process adds up for an update", int)
+    learning_rate: float | None = option(None, "the peak learning rate", float)
+    lr_scheduler: str | None = option(None, "how the rate changes over the run", choices=LR_SCHEDULERS)
+    lr_warmup_steps: int | None = option(None, "the updates over which the rate rises; by default 5%%", int, low=0)
+    adam_beta2: float | None = option(None, "the decay of AdamW's second moments", float, high=0.99999)
+    weight_decay: float | None = option(None, "AdamW's weight decay", float)
+    max_grad_norm: float | None = option(None, "the norm to clip gradients at, or 0 for none", float)
+    mixed_precision: str | None = option(None, "by default that of `accelerate launch`", choices=("no", "fp16", "bf16"))
+    use_ema: bool | None = option(None, "keep a moving average of the weights, and export that", bool)
+    ema_max_decay: float = option(0.9999, "the average's decay, once the run is long enough", float, high=1)
+    report_to: Any = option(None, "one of Accelerate's trackers, such as tensorboard or wandb")
+    logging_steps: int = option(50, "the updates between reports of the loss", int)
+    preview_steps: int | None = option(None, "the updates between preview grids, or 0 for none", int, low=0)
+    checkpointing_steps: int | None = option(None, "the updates between checkpoints, or 0 for none", int, low=0)
+    checkpoints_total_limit: int | None = option(None, "how many checkpoints to keep; by default all", int)
+    resume_from_checkpoint: str | None = option(None, "a checkpoint's folder, or 'latest'")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("max_images", self.max_images, low=2)
-        check_count("rank", self.rank)
+        if self.lr_scheduler == "one_cycle":
+            self.refuse(["lr_warmup_steps"], "one_cycle rises for 30% of the run")
+        if self.output_dir is None:
+            wanted = [name for name in ("checkpointing_steps", "preview_steps") if getattr(self, name)]
+            wanted += ["resume_from_checkpoint"] * (self.resume_from_checkpoint == "latest")
+            self.refuse(wanted, "there is no `output_dir`")
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetOptions(FitOptions):
-    """`None` leaves the choice to the kind of net."""
-
-    net: str | None = option(None, "on the denoiser's features, or on the noisy sample itself", choices=NETS)
-    objective: str = option("margin", "what the net minimizes", choices=OBJECTIVES)
-    kappa: float = option(1.0, "the weight of the gradient term in equation 17", float)
-    taps: list[str] | None = option(None, "the denoiser's blocks to read features from", nargs="+")
-    num_draws: int | None = option(None, "how many noised images to read features from", int)
-    random_flip: bool = option(False, "also learn from mirror images, if mirroring keeps the class", bool)
-    max_train_steps: int | None = option(None, "the number of updates", int)
-    train_batch_size: int = option(128, "the batch size of each process", int)
-    learning_rate: float | None = option(None, "the peak learning rate", float)
-    weight_decay: float | None = option(None, "AdamW's weight decay", float)
+class TrainOptions(LoopOptions, DataOptions):
+    objective: str = option("diffusion", "the kind of model", choices=("diffusion", "flow_matching", "bridge"))
+    fisher_lambda: float = option(0.0, "the weight of the Fisher penalty; 0 is standard diffusion", float, high=10)
+    noise_sampling: str = option("ddpm", "whose noise levels and loss weights to use", choices=("ddpm", "edm"))
+    prediction_type: str | None = option(None, "what the network predicts", choices=PREDICTION_TYPES)
+    ddpm_beta_schedule: str | None = option(None, "the noise levels of the timesteps", choices=BETA_SCHEDULES)
+    bridge_diffusivity: float = option(0.5, "the variance of the bridge's Brownian motion", float)
+    class_conditional: bool = option(False, "condition on the labels, for classifier-free guidance", bool)
+    label_dropout: float = option(0.1, "the share of labels that a conditional model does not see", float, high=1)
+    resolution: Sequence[int] | None = option(None, "the images' side, or height and width", int, nargs="+")
+    model_width: int | None = option(None, "the channels of the first layer, a multiple of 8", int, low=8)
+    random_flip: bool = option(False, "also learn from mirror images", bool)
+    max_images: int | None = option(None, "how many images to use at most; by default all", int, low=2)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("net", self.net or NETS[0], NETS)
-        check_choice("objective", self.objective, OBJECTIVES)
-        for name in ("num_draws", "max_train_steps", "train_batch_size"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name), low=2 if name == "num_draws" else 1)
-        for name in ("kappa", "learning_rate", "weight_decay"):
-            if getattr(self, name) is not None:
-                check_number(name, getattr(self, name))
+        if self.objective != "diffusion":
+            diffusion = "fisher_lambda", "noise_sampling", "prediction_type", "ddpm_beta_schedule", "class_conditional"
+            self.refuse(diffusion, f"{self.objective} is not score matching")
+        if self.objective != "bridge":
+            self.refuse(["bridge_diffusivity"], f"the objective is {self.objective}")
+        if not self.class_conditional:
+            self.refuse(["label_dropout", "label_column"], "labels are read only with `class_conditional`")
+        if not self.bridge_diffusivity:
+            raise ValueError("`bridge_diffusivity` must be positive. With none, use objective='flow_matching'.")
+        if not 0 < self.label_dropout < 1:
+            raise ValueError("`label_dropout` must be above 0 and below 1, so that the null class is learned too.")
+        if self.model_width is not None and self.model_width % 8:
+            raise ValueError(f"`model_width` is {self.model_width}; it must be a multiple of 8.")
+        if self.resolution is not None:
+            check_count("len(resolution)", len(self.resolution), high=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(DataOptions):
+    max_images: int = option(20_000, "how many images to use at most, shared evenly between classes", int, low=2)
+    rank: int = option(256, "the number of directions in the basis of the class subspaces", int)
+    num_background: int | None = option(None, "how many of the base's own samples to steer away from", int, low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetOptions(LoopOptions, FitOptions):
+    net: str | None = option(
+        None, "on the denoiser's features, or on the noisy sample", choices=("features", "standalone")
+    )
+    objective: str = option("margin", "what the net minimizes", choices=("margin", "equation_17"))
+    kappa: float = option(1.0, "the weight of the gradient term in equation 17", float)
+    taps: list[str] | None = option(None, "the denoiser's blocks to read features from", nargs="+")
+    num_draws: int | None = option(None, "how many noised images to read features from", int, low=2)
+    random_flip: bool = option(False, "also learn from mirror images, if mirroring keeps the class", bool)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.objective == "equation_17" and self.net == "features":
             raise ValueError("equation_17 differentiates the net in its input twice over; use net='standalone'.")
 
 
 @dataclass(frozen=True, kw_only=True)
+class CalibrationOptions(DataOptions):
+    num_inference_steps: Sequence[int] = option((3, 5, 10), "the step counts to calibrate", int, nargs="+", high=20)
+    num_paths: int | None = option(
+        None, "how many sampling paths to fit on; by default 48, or more of small samples", int, low=2
+    )
+    contrast: float | None = option(
+        None, "the push away from the Gaussian, or 0 for none; by default it falls with the steps", float, high=2
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse(["label_column"], "calibration reads no labels")
+
+
+@dataclass(frozen=True, kw_only=True)
 class EvaluationOptions(DataOptions):
-    eta: float | Sequence[float] = option(1.0, "one or more strengths to evaluate", float, nargs="+")
-    num_samples: int = option(500, "how many images to generate for each eta", int)
-    num_reference: int = option(5000, "how many real images to compare with at most", int)
+    eta: Sequence[float] = option(1.0, "one or more strengths to evaluate", float, nargs="+")
+    num_samples: int = option(500, "how many images to generate for each eta", int, low=2)
+    num_reference: int = option(5000, "how many real images to compare with at most", int, low=2)
     num_inference_steps: int | None = option(None, "the number of steps; by default the pipeline's", int)
     method: str | None = option(None, "one of the pipeline's methods, such as a printed equation")
     batch_size: int | None = option(None, "how many images each process generates at once", int)
     feature_model: str = option("facebook/dinov2-small", "a vision transformer's Hub id or folder, or 'inception'")
     cache_dir: str | os.PathLike[str] | None = option(None, "where to keep the real images' features")
-
-    @property
-    def etas(self) -> list[float]:
-        return list(self.eta) if isinstance(self.eta, Iterable) else [self.eta]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("num_samples", self.num_samples, low=2)
-        check_count("num_reference", self.num_reference, low=2)
-        if self.batch_size is not None:
-            check_count("batch_size", self.batch_size)
-        check_count("len(eta)", len(self.etas))
-        for eta in self.etas:
-            check_number("eta", eta)

@@ -17,8 +17,6 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-PREDICTION_TYPES = ("epsilon", "sample", "v_prediction")
-
 Sigma = TypeVar("Sigma", float, Tensor)
 
 
@@ -40,26 +38,43 @@ def per_sample(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def _denoised_weights(sigma: float, prediction_type: str) -> tuple[float, float]:
+def denoised_weights(sigma: Sigma, prediction_type: str) -> tuple[Sigma | float, Sigma | float]:
     """The weights in `denoised = skip * x + out * output`."""
     scale = signal_scale(sigma)
+    weights: dict[str, tuple[Sigma | float, Sigma | float]]
     weights = {"epsilon": (1.0, -sigma), "sample": (0.0, 1.0), "v_prediction": (scale**2, -sigma * scale)}
     return weights[prediction_type]
 
 
-def output_to_denoised(output: Tensor, x: Tensor, sigma: float, prediction_type: str) -> Tensor:
-    skip, out = _denoised_weights(sigma, prediction_type)
+def output_to_denoised(output: Tensor, x: Tensor, sigma: Sigma, prediction_type: str) -> Tensor:
+    skip, out = denoised_weights(sigma, prediction_type)
     return skip * x + out * output
 
 
 def denoised_to_output(denoised: Tensor, x: Tensor, sigma: float, prediction_type: str) -> Tensor:
-    skip, out = _denoised_weights(sigma, prediction_type)
+    skip, out = denoised_weights(sigma, prediction_type)
     return (denoised - skip * x) / out
 
 
 def denoised_to_score(denoised: Tensor, x: Tensor, sigma: float) -> Tensor:
     """The gradient of `log p_t` with respect to the state `X` (Tweedie's formula)."""
     return (denoised - x) / (sigma**2 * signal_scale(sigma))
+
+
+def shrink_score(denoised: Tensor, x: Tensor, fisher_lambda: float) -> Tensor:
+    """The denoised estimate of the score divided by `1 + fisher_lambda`."""
+    return denoised.lerp(x, fisher_lambda / (1 + fisher_lambda)) if fisher_lambda else denoised
+
+
+def unshrink_score(denoised: Tensor, x: Tensor, fisher_lambda: float) -> Tensor:
+    """The inverse of `shrink_score`."""
+    return denoised.lerp(x, -fisher_lambda) if fisher_lambda else denoised
+
+
+def photograph_spectrum(size: int) -> NDArray[np.float64]:
+    """For want of data, the variances of photographs in [-1, 1]: the `k`-th falls as `k ** -1.35`."""
+    variances = np.arange(1, size + 1) ** -1.35
+    return variances * (0.25 * size / variances.sum())
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Contenders:
         return fit(self.gegm, self.dataset, output_dir=folder, overwrite_output_dir=True, **options)
 
     def _scheduler(self, **options: Any) -> OUFlowScheduler:
-        return OUFlowScheduler.from_config(self.gegm.scheduler.config, **options)
+        return OUFlowScheduler.from_config(self.gegm.scheduler.config, calibration=None, **options)
 
     def headline(self) -> Iterator[Row]:
         yield "GeGM", self.gegm, {}

@@ -9,7 +9,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["ACCELERATE_USE_CPU"] = "true"
 
 import pytest
-from toys import bars_dataset, train_base
+from toys import bars_dataset, stock_base
 
 from diffusers_geoguide import fit_classifier, fit_gegm, fit_linear
 
@@ -34,7 +34,7 @@ def dataset():
 
 @pytest.fixture(scope="session")
 def base():
-    return train_base()
+    return stock_base()
 
 
 @pytest.fixture(scope="session")

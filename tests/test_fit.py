@@ -11,7 +11,7 @@ from toys import NAMES, accuracy, bars, bars_dataset, exact_base, judge, seeded,
 from diffusers_geoguide import FeatureManifoldNet, StandaloneManifoldNet, fit_gegm, fit_linear, load_pipeline
 from diffusers_geoguide.models.scales import DataScales
 from diffusers_geoguide.pipelines.settings import Settings
-from diffusers_geoguide.training.objectives import equation_17_loss
+from diffusers_geoguide.training.objectives.manifold import equation_17_loss
 from diffusers_geoguide.training.subspaces import shrink
 
 QUICK = {"num_draws": 300, "max_train_steps": 30, "progress": False}
@@ -34,7 +34,7 @@ def test_subspaces_recover_known_gaussians_whatever_the_imbalance(rank):
     samples = means[labels] + (torch.randn(8000, 1, 3, generator=generator) @ roots[labels])[:, 0]
     samples += 0.05 * torch.randn(8000, 64, generator=generator)
     data = to_dataset(samples.view(-1, 1, 8, 8), labels, ["a", "b"])
-    subspaces = fit_linear(exact_base(), data, rank=rank).subspaces
+    subspaces = fit_linear(exact_base(), data, rank=rank, num_background=0).subspaces
     within = roots.mT @ roots + 0.05**2 * torch.eye(64)
     overall = within.mean(0) + torch.outer(means[0] - means[1], means[0] - means[1]) / 4
     for row, (mean, expected) in enumerate(zip([*means, means.mean(0)], [*within, overall], strict=True)):
@@ -111,6 +111,29 @@ def test_a_class_with_no_images_keeps_its_id_and_cannot_be_asked_for(base):
     assert verdicts.view(3, 10).mode().values.tolist() == [2, 0, 1]
     with pytest.raises(ValueError, match="'ring' had no images"):
         pipeline(1)
+
+
+@pytest.mark.parametrize("fit", [fit_linear, fit_gegm])
+def test_classes_that_cover_part_of_the_base_are_told_from_the_rest(base, fit, tmp_path):
+    labels = torch.arange(300) % 2
+    data, options = to_dataset(bars(labels, seeded()), labels, NAMES[:2]), {}
+    if fit is fit_gegm:
+        options = {"num_draws": 1200, "max_train_steps": 300}
+    fit(base, data, output_dir=tmp_path, **options)
+    assert json.loads((tmp_path / "fit.json").read_text())["num_background"] > 0
+    pipeline, blind = load_pipeline(tmp_path), fit(base, data, num_background=0, **options)
+    assert pipeline.class_names == NAMES[:2]
+
+    def share(pipeline, eta, wanted):
+        return (judge(pipeline(labels, eta, generator=seeded(), output_type="pt").images) == wanted).float().mean()
+
+    assert share(pipeline, 1, labels) > 0.95 and share(pipeline, 1, labels) >= share(blind, 1, labels)
+    assert share(pipeline, 0, 2) > 0.2
+
+
+def test_classes_that_cover_the_base_need_no_background(base, dataset, tmp_path):
+    fit_linear(base, dataset, output_dir=tmp_path)
+    assert json.loads((tmp_path / "fit.json").read_text())["num_background"] == 0
 
 
 def test_a_non_square_colour_base():

@@ -8,7 +8,7 @@ from toys import express, seeded
 from diffusers_geoguide import process
 
 
-@pytest.mark.parametrize("prediction_type", process.PREDICTION_TYPES)
+@pytest.mark.parametrize("prediction_type", ["epsilon", "sample", "v_prediction"])
 @pytest.mark.parametrize("seed", range(5))
 def test_conversions_match_the_definitions(prediction_type, seed):
     generator = seeded(seed)

@@ -10,7 +10,7 @@ from toys import TEMPLATES, ExactBars, express, seeded, signal_at
 
 from diffusers_geoguide import OUFlowScheduler, OUSDEScheduler
 
-SPACINGS = ["karras", "logarithmic", "uniform"]
+SPACINGS = ["karras", "logarithmic", "fisher_rao", "uniform"]
 SOLVERS = ["exponential", "ddim", "euler"]
 
 

@@ -9,6 +9,8 @@ from diffusers import ConfigMixin, DDPMPipeline, DDPMScheduler, ModelMixin, UNet
 from diffusers.configuration_utils import register_to_config
 from PIL import Image as Picture
 
+from diffusers_geoguide import VectorDenoiser
+
 NAMES = ["row", "column", "square"]
 
 
@@ -66,7 +68,7 @@ def small_unet(**config):
     return UNet2DModel(**(defaults | config), **blocks, layers_per_block=1, norm_num_groups=4, add_attention=False)
 
 
-def train_base(steps=400):
+def stock_base(steps=400):
     """An unconditional model of the bars, trained with stock diffusers alone."""
     torch.manual_seed(0)
     unet, scheduler = small_unet(), DDPMScheduler(prediction_type="v_prediction")
@@ -128,4 +130,24 @@ class ExactBars(ModelMixin, ConfigMixin):
 
 def exact_base(**config):
     unet = ExactBars(**config)
+    return DDPMPipeline(unet, unet.scheduler)
+
+
+class ExactGaussian(VectorDenoiser):
+    """The exact noise prediction for vectors of independent normals, shrunk as training with a lambda would."""
+
+    def __init__(self, variances, fisher_lambda=0.0, mean=0.0, std=1.0):
+        super().__init__([mean] * len(variances), [std] * len(variances), width=8, depth=1)
+        self.variances, self.fisher_lambda = torch.tensor(variances), fisher_lambda
+        self.scheduler = DDPMScheduler(clip_sample=False)
+        self.scheduler.register_to_config(trained_lambda=fisher_lambda)
+
+    def forward(self, state, timestep):
+        signal = float(signal_at(self.scheduler.alphas_cumprod, timestep))
+        noise = (1 - signal) ** 0.5 * state / (signal * self.variances + 1 - signal)
+        return SimpleNamespace(sample=noise / (1 + self.fisher_lambda))
+
+
+def gaussian_base(*arguments, **options):
+    unet = ExactGaussian(*arguments, **options)
     return DDPMPipeline(unet, unet.scheduler)

@@ -41,9 +41,11 @@ def _read_classes(root: Path, files: list[Path]) -> Dataset:
     return Dataset.from_dict(columns, Features(image=Image(), label=Value("string")))
 
 
-def read_class_folders(root: Path) -> DatasetDict:
-    """`root/<class>/...`, or `root/<split>/<class>/...`."""
+def read_image_folder(root: Path, labelled: bool) -> DatasetDict:
+    """`root/<class>/...`, or `root/<split>/<class>/...`. Unless `labelled`, the class folders may be missing."""
     files = image_files(root)
+    if not files and not labelled:
+        raise ValueError(f"{root} holds no images.")
     groups: dict[str, list[Path]] = {}
     for path in files:
         if name := _first_folder(path, root):
@@ -52,8 +54,11 @@ def read_class_folders(root: Path) -> DatasetDict:
     inner = {name: {_first_folder(path, root / name) for path in paths} - {None} for name, paths in groups.items()}
     nested = [name for name in groups if len(inner[name]) > 1]
     # `train/` is a class among `bus/` and `car/`, and a split when it holds classes and stands alone or beside a split.
-    if splits.keys() & nested and (len(splits) > 1 or len(groups) == 1):
+    holds_classes = bool(splits.keys() & nested) and (len(splits) > 1 or len(groups) == 1)
+    if holds_classes or (not labelled and len(splits) == len(groups) > 1):
         return DatasetDict({name.lower(): _read_classes(root / name, paths) for name, paths in splits.items()})
+    if not labelled:
+        return DatasetDict(train=_read_classes(root, files))
     if doubtful := [name for name in nested if SPLIT_WORD.search(name.lower())]:
         raise ValueError(
             f"Cannot tell whether {root / doubtful[0]} is a split or a class, since it has subfolders of images. If it "

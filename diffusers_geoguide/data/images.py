@@ -9,6 +9,14 @@ from PIL import Image, ImageOps
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
+def is_grey(image: Image.Image) -> bool:
+    """By its mode, or for a colour mode by its pixels, since grey pictures are often saved in colour."""
+    if Image.getmodebase(image.mode) == "L":
+        return True
+    colours = np.asarray(image.convert("RGB"))
+    return bool(np.all(colours == colours[..., :1]))
+
+
 def to_pixels(image: Image.Image, shape: Sequence[int]) -> NDArray[np.uint8]:
     """What a viewer shows, scaled to cover `shape`, `(channels, height, width)`, and cropped about its centre."""
     channels, height, width = shape

@@ -1,53 +1,51 @@
-"""Labelled images, decoded once into a temporary file."""
+"""Samples with a class each."""
 
-import tempfile
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
-from datasets import Image
-from numpy.typing import NDArray
+from datasets import Dataset
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from ..checks import check_count
 from ..options import DataOptions
-from .images import MODES, to_pixels
 from .labels import UNLABELLED, choose_rows, every_nth_in_class, read_labels, relabel
-from .sources import Source, find_image_column, find_label_column, open_split
+from .samples import Samples, new_store, read_rows
+from .sources import Source, find_label_column, find_sample_column, open_split
 
 
-@dataclass(frozen=True)
-class LabelledImages:
-    """A view of some `rows` of `store`, which is uint8, `[images, channels, height, width]`."""
+@dataclass(frozen=True, kw_only=True)
+class LabelledImages(Samples):
+    """`labels` has a class id for each of `rows`. With `has_background`, the last class is the base's own samples."""
 
-    store: NDArray[np.uint8]
-    rows: Tensor
     labels: Tensor
     class_names: list[str]
-    num_unlabelled: int
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.store.shape[1:]
+    num_unlabelled: int = 0
+    has_background: bool = False
 
     @property
     def class_counts(self) -> Tensor:
         return self.labels.bincount(minlength=len(self.class_names))
 
-    def pixels(self, indices: Tensor) -> Tensor:
-        return torch.from_numpy(self.store[self.rows[indices].numpy()])
-
-    def samples(self, indices: Tensor, device: torch.device) -> Tensor:
-        """The images at `indices` as float32 in [-1, 1]."""
-        return self.pixels(indices).to(device).float().div_(127.5).sub_(1)
-
-    def subset(self, chosen: Tensor) -> "LabelledImages":
+    def subset(self, chosen: Tensor) -> Self:
         return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])
+
+    def with_background(self, background: Samples) -> Self:
+        store = new_store(len(self.store) + len(background), self.shape, self.store.dtype)
+        np.concatenate([self.store, background.store[background.rows.numpy()]], out=store)
+        rows = torch.cat([self.rows, torch.arange(len(self.store), len(store))])
+        labels = torch.cat([self.labels, torch.full((len(background),), len(self.class_names))])
+        return replace(
+            self, store=store, rows=rows, labels=labels, class_names=[*self.class_names, ""], has_background=True
+        )
+
+    def without_empty_classes(self) -> Self:
+        """The other classes keep their order, and are numbered anew."""
+        present, labels = self.labels.unique(return_inverse=True)
+        return replace(self, labels=labels, class_names=[self.class_names[label] for label in present])
 
     def hold_out(self, one_in: int, generator: torch.Generator) -> tuple["LabelledImages", "LabelledImages"]:
         """Split off one in every `one_in` images of each class. A smaller class gives up none."""
@@ -62,6 +60,9 @@ class LabelledImages:
         drawn = [rows[torch.randperm(len(rows), generator=generator)][turns % len(rows)] for rows in members]
         return torch.stack(drawn, dim=1).flatten()[torch.randperm(count, generator=generator)]
 
+    def digest(self) -> str:
+        return hashlib.sha256(f"{super().digest()} {self.class_names} {self.labels.tolist()}".encode()).hexdigest()
+
     def describe(self) -> str:
         pairs = zip(self.class_names, self.class_counts.tolist(), strict=True)
         counts = ", ".join(f"{name!r}: {count}" for name, count in pairs)
@@ -69,21 +70,16 @@ class LabelledImages:
         return f"{len(self)} images in {len(self.class_names)} classes ({counts}).{skipped}"
 
 
-def load_labelled_images(
-    source: Source,
+def read_labelled(
+    dataset: Dataset,
     shape: Sequence[int],
     options: DataOptions,
-    *,
     max_images: int,
     seed: int,
-    preferred_splits: Sequence[str] = ("train",),
     class_names: Sequence[str] | None = None,
 ) -> LabelledImages:
-    """Read up to `max_images` of `source` in `shape`. With `class_names`, use those classes and their ids."""
-    if len(shape) != 3 or shape[0] not in MODES:
-        raise ValueError(f"The base makes samples of shape {tuple(shape)}; images have 1, 3 or 4 channels.")
-    dataset = open_split(source, options.dataset_config_name, options.split, preferred_splits)
-    image_column = find_image_column(dataset, options.image_column)
+    """Read up to `max_images` of `dataset` in `shape`. With `class_names`, use those classes and their ids."""
+    column = find_sample_column(dataset, options.image_column)
     names, ids = read_labels(dataset, find_label_column(dataset, options.label_column))
     if class_names is not None:
         ids = relabel(names, ids, class_names)
@@ -96,17 +92,25 @@ def load_labelled_images(
     check_count("max_images", max_images, low=len(present))
 
     rows = choose_rows(ids, max_images, seed)
-    encoded = dataset.select_columns(image_column).select(rows).cast_column(image_column, Image(decode=False))
-    with tempfile.TemporaryFile() as file:
-        store = np.memmap(file, np.uint8, "w+", shape=(len(rows), *shape))
-    decoder = Image()
-    for position, record in enumerate(tqdm(encoded, desc="Reading images", unit="image", disable=not options.progress)):
-        entry = record[image_column]
-        try:
-            if entry is None:
-                raise ValueError("it is empty")
-            store[position] = to_pixels(decoder.decode_example(entry), shape)
-        except Exception as error:  # Each of Pillow's decoders fails in its own way.
-            where = (entry or {}).get("path") or f"in row {rows[position]}"
-            raise ValueError(f"Cannot read the image {where}: {error}") from error
-    return LabelledImages(store, torch.arange(len(rows)), torch.from_numpy(ids[rows]), names, int(np.sum(ids < 0)))
+    return LabelledImages(
+        store=read_rows(dataset, column, rows, shape, options.progress),
+        rows=torch.arange(len(rows)),
+        labels=torch.from_numpy(ids[rows]),
+        class_names=names,
+        num_unlabelled=int(np.sum(ids < 0)),
+    )
+
+
+def load_labelled_images(
+    source: Source,
+    shape: Sequence[int],
+    options: DataOptions,
+    *,
+    max_images: int,
+    seed: int,
+    preferred_splits: Sequence[str] = ("train",),
+    class_names: Sequence[str] | None = None,
+) -> LabelledImages:
+    """As `read_labelled`, from any source."""
+    dataset = open_split(source, options.dataset_config_name, options.split, preferred_splits, labelled=True)
+    return read_labelled(dataset, shape, options, max_images, seed, class_names)

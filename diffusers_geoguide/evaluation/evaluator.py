@@ -54,6 +54,8 @@ class Evaluator:
     ) -> None:
         self.options, self.state = EvaluationOptions(**options), process_state()
         self.classes, self.shape = Classes(list(class_names)), tuple(shape)
+        if len(self.shape) != 3:
+            raise ValueError(f"The samples have shape {self.shape}; only images can be evaluated.")
         if unused := options.keys() & EVALUATE_ONLY:
             raise ValueError(f"{sorted(unused)} belong to `evaluate`. Here, give `eta` to `run`, and save a `report`.")
         self.progress = self.options.progress and self.state.is_main_process
@@ -83,8 +85,13 @@ class Evaluator:
     def _read(self, images: Any, labels: Sequence[int | str]) -> tuple[NDArray, NDArray[np.int64]]:
         if len(images) < 2 or len(images) != len(labels):
             raise ValueError(f"Got {len(images)} images and {len(labels)} labels; give at least 2, a label for each.")
-        ids, pixels = np.array([self.classes.to_id(label) for label in labels]), as_pixels(images, self.shape)
-        return extract(self.extractor, pixels.__getitem__, len(ids), self.progress).double().numpy(), ids
+        ids = np.array([self.classes.to_id(label) for label in labels])
+        return self.extract(images), ids
+
+    def extract(self, images: Any) -> NDArray:
+        """The raw features of images in any form that `score` takes, `[images, size]`."""
+        pixels = as_pixels(images, self.shape)
+        return extract(self.extractor, pixels.__getitem__, len(pixels), self.progress).double().numpy()
 
     def score(self, images: Any, labels: Sequence[int | str]) -> Scores:
         """Score paths, PIL images, an array (channels last) or a tensor (channels first), as uint8 or in [0, 1]."""
@@ -125,15 +132,17 @@ def evaluate(
     folder = None
     if chosen.output_dir is not None:
         folder = prepare_output_dir(chosen.output_dir, chosen.overwrite_output_dir, "results.*", "samples-*.png")
-    if not isinstance(pipeline, GuidedPipeline):
+    if isinstance(pipeline, str | os.PathLike):
         pipeline = load_pipeline(pipeline).to(state.device)
+    if not isinstance(pipeline, GuidedPipeline):
+        raise ValueError(f"{type(pipeline).__name__} has no class guidance to evaluate. Fit some with `geoguide fit`.")
     pipeline.check_call(chosen.method, chosen.num_inference_steps)
     check_count("num_samples", chosen.num_samples, low=len(pipeline.classes.available))
     options = {name: value for name, value in options.items() if name not in EVALUATE_ONLY}
     evaluator = Evaluator(dataset, pipeline.classes.available, sample_shape(pipeline.unet), extractor, **options)
 
     runs: list[Run] = []
-    for eta in chosen.etas:
+    for eta in chosen.eta:
         runs.append(evaluator.run(pipeline, eta))
         if folder is not None and state.is_main_process:  # After every run, so that an interruption loses one at most.
             evaluator.report(runs).save(folder)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..checks import to_builtin
 from ..formats import FORMAT_VERSION
-from ..pipelines.generation import make_grid
+from ..pipelines.pictures import make_grid
 from .estimates import Estimate
 from .sampling import Cost
 from .scores import Scores

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..process import photograph_spectrum
 from .subspaces import ClassSubspaces
 
 # The share of the label's information that has surfaced when the class starts to be decided.
@@ -39,10 +40,12 @@ class DataScales:
     def from_subspaces(cls, subspaces: ClassSubspaces) -> "DataScales":
         """Classes that differ in their outline are decided early, so `noise` is raised to where that begins."""
         size, rank = subspaces.basis.shape
+        scales = cls.from_spectrum(subspaces.spectrum())
+        if not subspaces.config.class_names:
+            return scales
         fitted = torch.tensor([*subspaces.config.class_counts, 1]) > 0
         variances = torch.cat([subspaces.spreads, subspaces.remainder_spreads], dim=1).cpu().double()[fitted].square()
         repeats = torch.tensor([1] * rank + [size - rank])
-        scales = cls.from_spectrum(variances[-1].repeat_interleave(repeats))
 
         def class_shows(sigma: float) -> bool:
             """By the mutual information of label and noisy sample, with each distribution taken as its Gaussian."""
@@ -53,7 +56,5 @@ class DataScales:
 
     @classmethod
     def from_shape(cls, shape: Sequence[int]) -> "DataScales":
-        """For want of data, those of photographs in [-1, 1]: the `k`-th variance falls as `k ** -1.35`."""
-        size = math.prod(shape)
-        variances = torch.arange(1, size + 1, dtype=torch.float64) ** -1.35
-        return cls.from_spectrum(variances * (0.25 * size / variances.sum()))
+        """For want of data, those of photographs."""
+        return cls.from_spectrum(torch.from_numpy(photograph_spectrum(math.prod(shape))))

@@ -42,7 +42,7 @@ class Gaussians:
 
 
 class ClassSubspaces(ModelMixin, ConfigMixin):
-    """A Gaussian for each class, and in the last row one for the data as a whole.
+    """A Gaussian for each class, and in the last row one for the data as a whole. There may be no classes.
 
     Spectra are held as standard deviations, since variances of large images overflow float16.
     """
@@ -70,6 +70,21 @@ class ClassSubspaces(ModelMixin, ConfigMixin):
         self.register_buffer("axes", torch.zeros(rows, rank, rank))
         self.register_buffer("spreads", torch.zeros(rows, rank))
         self.register_buffer("remainder_spreads", torch.zeros(rows, 1))
+
+    def spectrum(self) -> Tensor:
+        """The variance of all the data along each principal direction: `[size]`, in float64 on the host."""
+        size, rank = self.basis.shape
+        return torch.cat([self.spreads[-1], self.remainder_spreads[-1].expand(size - rank)]).cpu().double().square()
+
+    def keeping(self, class_ids: Sequence[int], everything: int) -> "ClassSubspaces":
+        """Only these classes, with the row `everything` as the Gaussian of all the data."""
+        config, rows = self.config, [*class_ids, everything]
+        names, counts = ([values[index] for index in class_ids] for values in (config.class_names, config.class_counts))
+        kept = ClassSubspaces(config.sample_shape, names, counts, config.rank).to(self.basis.device)
+        kept.load_state_dict(
+            {name: part if name == "basis" else part[rows] for name, part in self.state_dict().items()}
+        )
+        return kept.eval()
 
     def select(self, class_ids: Tensor | None, device: torch.device) -> Gaussians:
         """The float32 Gaussians of `class_ids`, `[batch]`, or with `None` that of all the data."""

@@ -8,22 +8,21 @@ from typing import Any, ClassVar, Self
 
 import torch
 from diffusers import ImagePipelineOutput
-from diffusers.utils import numpy_to_pil
-from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
-from ..checks import check_choice, check_count, check_generators, check_number, to_builtin
+from ..checks import check_choice, check_count, check_number, to_builtin
 from ..formats import FORMAT_VERSION, check_format_version
 from ..guidance.base import Combined, Guidance, Interval, saturate
 from ..guidance.rescale import Rescaled
 from ..guidance.target import Classes, Labels, Target
 from ..models.denoiser import NetworkDenoiser, sample_shape
 from ..models.scales import DataScales
-from .loop import plan_levels, sample
+from ..process import Level
+from .batch import OUTPUT_TYPES, draw_noise, to_output
+from .loop import sample
+from .planning import plan_levels
 from .saving import SavedPipeline
 from .settings import Settings
-
-OUTPUT_TYPES = ("pil", "np", "pt", "latent")
 
 
 class GuidedPipeline(SavedPipeline):
@@ -59,12 +58,12 @@ class GuidedPipeline(SavedPipeline):
     def _windowed(self, term: Guidance) -> Guidance:
         return Interval(term, self.settings.guided_sigma_min, self.settings.guided_sigma_max)
 
-    def _unguided_start(self) -> Guidance | None:
-        """What lets the default method start below pure noise, if anything does."""
-        return None
+    def _plan(self, steps: int, unguided: bool) -> tuple[list[Level], list[Guidance]]:
+        """The default method's levels, and what it does whatever the label, such as start below pure noise."""
+        return plan_levels(self.scheduler, steps, self._execution_device), []
 
     def _denoiser(self, batch_size: int) -> NetworkDenoiser:
-        return NetworkDenoiser(self.unet, self.scheduler.config.prediction_type)
+        return NetworkDenoiser(self.unet, self.scheduler.config)
 
     @property
     def class_names(self) -> list[str]:
@@ -123,6 +122,7 @@ class GuidedPipeline(SavedPipeline):
             generator: One generator, or one for each image.
             latents: The standard normal draw to start from, `[images, channels, height, width]`.
             output_type: `"pil"`; `"np"` (channels last) or `"pt"`, in [0, 1]; or `"latent"`, the raw samples.
+                Vectors come in the data's units, and as an array in place of `"pil"`.
             callback_on_step_end: Called with the pipeline, the step's index, its timestep and a dict of `"latents"`
                 and `"denoised"`. It may return a dict with new `"latents"`.
             return_dict: Whether to return an `ImagePipelineOutput` rather than a tuple.
@@ -131,7 +131,7 @@ class GuidedPipeline(SavedPipeline):
             guidance_interval: `(low, high)`, the noise levels outside which nothing guides.
             guidance_rescale: From 0 to 1, how far each guided estimate returns to the unguided one's contrast.
         """
-        settings, device = self.settings, self._execution_device
+        device = self._execution_device
         method, steps = self.check_call(method, num_inference_steps)
         eta = to_builtin(eta)
         check_choice("output_type", output_type, OUTPUT_TYPES)
@@ -139,11 +139,9 @@ class GuidedPipeline(SavedPipeline):
         check_number("eta", eta)
         check_number("guidance_rescale", guidance_rescale, high=1)
         target = self.classes.target(class_label, negative_label, num_images_per_label, device)
-        check_generators(generator, len(target))
 
         printed = method != self.methods[0]
-        start = None if printed else self._unguided_start()
-        levels = plan_levels(self.scheduler, steps, device, **(settings.sigma_range(steps) if start else {}))
+        levels, start = (plan_levels(self.scheduler, steps, device), []) if printed else self._plan(steps, not eta)
         if printed and any(a.sigma <= b.sigma for a, b in pairwise(levels)):
             raise ValueError(f"{method} needs one network call a step, which {type(self.scheduler).__name__} exceeds.")
         terms = []
@@ -154,16 +152,15 @@ class GuidedPipeline(SavedPipeline):
         samples = sample(
             self._denoiser(len(target)),
             self.scheduler,
-            Combined([start, guidance]) if start else guidance,
+            Combined([*start, guidance]),
             levels,
-            _draw_noise((len(target), *sample_shape(self.unet)), latents, generator, device),
+            draw_noise(self.unet, len(target), latents, generator, device),
             generator,
             self.progress_bar,
             partial(callback_on_step_end, self) if callback_on_step_end else None,
         )
         self.maybe_free_model_hooks()
-        images = _postprocess(samples, output_type)
-        return ImagePipelineOutput(images=images) if return_dict else (images,)
+        return to_output(samples, self.unet, output_type, return_dict)
 
 
 def _restrict(terms: list[Guidance], interval: Sequence[float] | None, rescale: float) -> Guidance:
@@ -173,22 +170,3 @@ def _restrict(terms: list[Guidance], interval: Sequence[float] | None, rescale: 
     if not (isinstance(interval, Sequence) and len(interval) == 2 and 0 <= interval[0] <= interval[1]):
         raise ValueError(f"`guidance_interval` is {interval!r}; it must be noise levels (low, high), 0 <= low <= high.")
     return Interval(guidance, *interval)
-
-
-def _draw_noise(shape: tuple[int, ...], latents: Tensor | None, generator: Any, device: torch.device) -> Tensor:
-    """In float32 whatever the network's precision, so that a seed means one image."""
-    if latents is None:
-        return randn_tensor(shape, generator=generator, device=device, dtype=torch.float32)
-    if latents.shape != shape:
-        raise ValueError(f"`latents` has shape {tuple(latents.shape)}; these labels and this base need {shape}.")
-    return latents.to(device, torch.float32)
-
-
-def _postprocess(samples: Tensor, output_type: str) -> Any:
-    if output_type == "latent":
-        return samples
-    images = (samples / 2 + 0.5).clamp(0, 1)
-    if output_type == "pt":
-        return images
-    array = images.movedim(1, -1).cpu().numpy()
-    return array if output_type == "np" else numpy_to_pil(array)

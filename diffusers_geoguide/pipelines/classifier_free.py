@@ -59,7 +59,7 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
     def _denoiser(self, batch_size: int) -> NetworkDenoiser:
         (null_id,) = self.classes.unfitted
         null = torch.full((batch_size,), null_id, device=self._execution_device)
-        return NetworkDenoiser(self.unet, self.scheduler.config.prediction_type, class_labels=null)
+        return NetworkDenoiser(self.unet, self.scheduler.config, class_labels=null)
 
     def _terms(self, target: Target, gain: float) -> list[Guidance]:
         return [self._windowed(ClassifierFree(target, gain * self.settings.strength))]

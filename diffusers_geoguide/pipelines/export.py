@@ -7,46 +7,55 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..checks import check_count
 from ..models.denoiser import sample_shape
-from .base import GuidedPipeline
-from .generation import default_batch_size, generate, make_grid, to_pil
+from .generation import default_batch_size, generate
+from .pictures import make_grid, to_pil
+from .saving import SavedPipeline
 
 GRID_IMAGES = 400
 
 
-def _file_name(index: int, label: str | Mapping[str, float]) -> str:
+def _file_name(index: int, label: str | Mapping[str, float] | None) -> str:
+    if label is None:
+        return f"{index:05d}.png"
     text = label if isinstance(label, str) else "+".join(label)
     plain = re.sub(r"[^\w+-]", "_", text)[:40]
     return f"{index:05d}-{plain}.png"
 
 
 def write_samples(
-    pipeline: GuidedPipeline,
-    labels: Sequence[str | Mapping[str, float]],
+    pipeline: SavedPipeline,
+    labels: Sequence[str | Mapping[str, float] | None],
     repeats: int,
     folder: Path,
     seed: int,
     batch_size: int | None,
     **call_options: Any,
 ) -> Path:
-    """Write `images/` and `grid.png`, or `images-2/` and so on beside earlier ones. Returns the grid's path."""
+    """Write `images/` and `grid.png`, or `images-2/` and so on beside earlier ones. Returns the grid's path.
+
+    Vectors go into one `samples.npy` in place of `images/`.
+    """
     check_count("num_images_per_label", repeats)
     suffixes = chain([""], (f"-{number}" for number in count(2)))
-    suffix = next(
-        s for s in suffixes if not (folder / f"images{s}").exists() and not (folder / f"grid{s}.png").exists()
-    )
+    names = "images{}", "grid{}.png", "samples{}.npy"
+    suffix = next(s for s in suffixes if not any((folder / name.format(s)).exists() for name in names))
     rows = [label for label in labels for _ in range(repeats)]
     if batch_size is None:
         batch_size = default_batch_size(sample_shape(pipeline.unet), pipeline.device)
     shown = []
     for index, image in enumerate(chain.from_iterable(generate(pipeline, rows, seed, batch_size, **call_options))):
-        (folder / f"images{suffix}").mkdir(exist_ok=True)
-        to_pil(image).save(folder / f"images{suffix}" / _file_name(index, rows[index]))
-        if index < GRID_IMAGES:
+        if image.ndim == 3:
+            (folder / f"images{suffix}").mkdir(exist_ok=True)
+            to_pil(image).save(folder / f"images{suffix}" / _file_name(index, rows[index]))
+        if index < GRID_IMAGES or image.ndim == 1:
             shown.append(image)
+    if shown[0].ndim == 1:
+        np.save(folder / f"samples{suffix}.npy", torch.stack(shown).numpy())
     columns = repeats if len(labels) > 1 and 1 < repeats <= 20 else math.ceil(math.sqrt(len(shown)))
     make_grid(torch.stack(shown), columns).save(folder / f"grid{suffix}.png")
     return folder / f"grid{suffix}.png"

@@ -4,11 +4,13 @@ from typing import Any
 
 from ..guidance.base import Guidance, Interval
 from ..guidance.linear import LinearContrast
-from ..guidance.start import ClassStart, GaussianStart
+from ..guidance.start import ClassStart
 from ..guidance.target import Classes, Target
 from ..models.denoiser import sample_shape
 from ..models.scales import DataScales
+from ..process import Level
 from .base import GuidedPipeline
+from .planning import plan_from_gaussian
 
 
 class FittedPipeline(GuidedPipeline):
@@ -26,8 +28,10 @@ class FittedPipeline(GuidedPipeline):
     def _scales(self) -> DataScales:
         return DataScales.from_subspaces(self.subspaces)
 
-    def _unguided_start(self) -> Guidance:
-        return GaussianStart(self.subspaces)
+    def _plan(self, steps: int, unguided: bool) -> tuple[list[Level], list[Guidance]]:
+        return plan_from_gaussian(
+            self.scheduler, self.subspaces, self.settings, steps, self._execution_device, unguided
+        )
 
     def _terms(self, target: Target, gain: float) -> list[Guidance]:
         contrast = LinearContrast(self.subspaces, target, gain * self.settings.linear_weight)

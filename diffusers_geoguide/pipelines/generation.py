@@ -1,4 +1,4 @@
-"""Many images from a pipeline, in batches, each from a seed of its own; and grids of them."""
+"""Many images from a pipeline, in batches, each from a seed of its own."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,29 +6,32 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..checks import check_count
 from .base import GuidedPipeline
+from .saving import SavedPipeline
 
 # A default batch holds about this many values: 32 images of 32x32 in colour.
 BATCH_VALUES = 32 * 3 * 32 * 32
-GRID_CELL = 96
 
 
 def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     return max(1, min(BATCH_VALUES * (1 if device.type == "cpu" else 8) // int(np.prod(shape)), 256))
 
 
+def derive_seed(seed: int, index: int) -> int:
+    """The seed of a run's `index`-th image or batch. Runs with neighbouring seeds share none."""
+    return int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
+
+
 def image_generator(seed: int, index: int) -> torch.Generator:
-    """The generator of a run's `index`-th image. Runs with neighbouring seeds share no image."""
-    return torch.Generator().manual_seed(int(np.random.SeedSequence([seed, index]).generate_state(1)[0]))
+    return torch.Generator().manual_seed(derive_seed(seed, index))
 
 
 @contextmanager
-def _without_step_bar(pipeline: GuidedPipeline) -> Iterator[None]:
+def _without_step_bar(pipeline: SavedPipeline) -> Iterator[None]:
     config = getattr(pipeline, "_progress_bar_config", {})
     pipeline.set_progress_bar_config(disable=True)
     try:
@@ -38,7 +41,7 @@ def _without_step_bar(pipeline: GuidedPipeline) -> Iterator[None]:
 
 
 def generate(
-    pipeline: GuidedPipeline,
+    pipeline: SavedPipeline,
     labels: Sequence[Any],
     seed: int,
     batch_size: int,
@@ -46,9 +49,14 @@ def generate(
     progress: bool = True,
     **call_options: Any,
 ) -> Iterator[Tensor]:
-    """Yield uint8 batches, `[batch, channels, height, width]`, for `labels`, or for those at `indices`."""
+    """Yield batches for `labels`, or for those at `indices`: uint8 `[batch, channels, height, width]`, or vectors.
+
+    Labels that are all `None` ask for unguided samples. A pipeline with no guidance only counts the labels.
+    """
     check_count("seed", seed, low=0)
     check_count("batch_size", batch_size)
+    if isinstance(pipeline, GuidedPipeline) and labels[0] is None:
+        labels, call_options = pipeline.classes.available[:1] * len(labels), call_options | {"eta": 0}
     indices = range(len(labels)) if indices is None else indices
     with (
         _without_step_bar(pipeline),
@@ -57,21 +65,7 @@ def generate(
         for start in range(0, len(indices), batch_size):
             batch = indices[start : start + batch_size]
             generators = [image_generator(seed, index) for index in batch]
-            images = pipeline([labels[i] for i in batch], generator=generators, output_type="pt", **call_options)[0]
-            yield images.mul(255).round().byte().cpu()
+            wanted = [labels[i] for i in batch] if isinstance(pipeline, GuidedPipeline) else len(batch)
+            images = pipeline(wanted, generator=generators, output_type="pt", **call_options)[0]
+            yield images.cpu() if images.ndim == 2 else images.mul(255).round().byte().cpu()
             bar.update(len(batch))
-
-
-def to_pil(image: Tensor) -> Image.Image:
-    """From uint8, `[channels, height, width]`."""
-    return Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy())
-
-
-def make_grid(images: Tensor, columns: int) -> Image.Image:
-    """uint8 images in rows of `columns`, with small ones enlarged by a whole factor so that they can be seen."""
-    height, width = images.shape[2:]
-    zoom = max(1, GRID_CELL // max(height, width))
-    grid = Image.new("RGB", (columns * width, -(-len(images) // columns) * height), "white")
-    for index, image in enumerate(images):
-        grid.paste(to_pil(image), (index % columns * width, index // columns * height))
-    return grid.resize((grid.width * zoom, grid.height * zoom), Image.Resampling.NEAREST)

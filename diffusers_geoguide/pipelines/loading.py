@@ -15,12 +15,15 @@ from .classifier import ClassifierGuidancePipeline
 from .classifier_free import ClassifierFreeGuidancePipeline
 from .gegm import GeGMPipeline
 from .linear import LinearGuidancePipeline
-from .saving import saved_class
+from .saving import SavedPipeline, saved_class
+from .trained import RECORD_FILE, load_trained
+from .transport import TransportPipeline
+from .unguided import UnguidedPipeline
 from .universal import UniversalGuidancePipeline
 
 Base: TypeAlias = str | os.PathLike[str] | DiffusionPipeline
 
-PIPELINES: dict[str, type[GuidedPipeline]] = {
+PIPELINES: dict[str, type[SavedPipeline]] = {
     pipeline.__name__: pipeline
     for pipeline in (
         GeGMPipeline,
@@ -28,6 +31,8 @@ PIPELINES: dict[str, type[GuidedPipeline]] = {
         ClassifierGuidancePipeline,
         ClassifierFreeGuidancePipeline,
         UniversalGuidancePipeline,
+        UnguidedPipeline,
+        TransportPipeline,
     )
 }
 
@@ -37,34 +42,43 @@ EXAMPLE_BASE = "google/ddpm-cifar10-32"
 EXAMPLE_REVISION = "267b167dc01f0e4e61923ea244e8b988f84deb80"
 
 
+def is_ours(folder: str | os.PathLike[str]) -> bool:
+    """Whether this package saved or trained what is in `folder`."""
+    folder = Path(folder).expanduser()
+    name = saved_class(folder)
+    return name in PIPELINES or (name is not None and (folder / RECORD_FILE).is_file())
+
+
 @torch.inference_mode(False)
 def load_base(base: Base, **kwargs: Any) -> tuple[Any, OUFlowScheduler]:
     """The denoiser of an unconditional pixel-space pipeline, and a scheduler for its noise levels."""
     if isinstance(base, str | os.PathLike):
-        base = os.path.expanduser(base)
-        kind = PIPELINES.get(saved_class(base) or "", DiffusionPipeline)
-        base = kind.from_pretrained(base, use_safetensors=True, **kwargs)
+        load = load_pipeline if is_ours(base) else DiffusionPipeline.from_pretrained
+        base = load(os.path.expanduser(base), use_safetensors=True, **kwargs)
     if not isinstance(base, DiffusionPipeline):
         raise TypeError(f"`base` is a {type(base).__name__}; give a Hub id, a folder or a pipeline.")
-    if not isinstance(base, GuidedPipeline) and set(base.components) != {"unet", "scheduler"}:
+    if not isinstance(base, SavedPipeline) and set(base.components) != {"unet", "scheduler"}:
         raise ValueError(
             f"{type(base).__name__} has the components {sorted(base.components)}. The base must work on pixels with "
             "a `unet` and a `scheduler` alone, as DDPMPipeline does."
         )
+    if isinstance(base, TransportPipeline):
+        raise ValueError("This base is a flow-matching model or a bridge. Only a diffusion model can be used here.")
     if base.unet.config.get("num_class_embeds") or base.unet.config.get("class_embed_type"):
         raise ValueError("This base is class-conditional. Guide it with ClassifierFreeGuidancePipeline.")
     return base.unet.eval(), OUFlowScheduler.from_config(base.scheduler.config)
 
 
-def load_pipeline(folder: str | os.PathLike[str], **kwargs: Any) -> GuidedPipeline:
-    """The guided pipeline that was saved in `folder`, whatever its class. `kwargs` go to `from_pretrained`."""
+@torch.inference_mode(False)
+def load_pipeline(folder: str | os.PathLike[str], **kwargs: Any) -> SavedPipeline:
+    """The pipeline that was saved or trained in `folder`, whatever its class. `kwargs` go to `from_pretrained`."""
     folder = Path(folder).expanduser()
     name = saved_class(folder)
     if name is None:
         raise FileNotFoundError(f"{folder} is not a folder with a saved pipeline. Make one with `geoguide fit`.")
-    if name not in PIPELINES:
+    if not is_ours(folder):
         raise ValueError(f"{folder} holds a {name}, which has no class guidance. Fit some with `geoguide fit`.")
-    return PIPELINES[name].from_pretrained(folder, **kwargs)
+    return (PIPELINES[name].from_pretrained if name in PIPELINES else load_trained)(folder, **kwargs)
 
 
 def load_example(name: str = "cifar10", *, dtype: torch.dtype = torch.float32) -> GuidedPipeline:

@@ -10,23 +10,8 @@ from torch import Tensor
 
 from ..guidance.base import Guidance
 from ..models.denoiser import NetworkDenoiser
-from ..process import Level, NoiseSchedule, signal_scale
+from ..process import Level, signal_scale
 from ..schedulers.ou import OUFlowScheduler
-
-
-def plan_levels(scheduler: SchedulerMixin, steps: int, device: torch.device, **sigma_range: float) -> list[Level]:
-    """Set the scheduler's timesteps. Only our own schedulers can be asked for a narrower `sigma_range`."""
-    if not hasattr(scheduler, "alphas_cumprod") or scheduler.config.get("use_flow_sigmas"):
-        raise ValueError(f"{type(scheduler).__name__} is not variance-preserving. Use OUFlowScheduler, for instance.")
-    # Timesteps stay on the host, where a scheduler can read them without waiting for the device.
-    if isinstance(scheduler, OUFlowScheduler):
-        scheduler.set_timesteps(steps, **sigma_range)
-        sigmas = scheduler.sigmas.tolist()
-    else:
-        scheduler.set_timesteps(steps)
-        sigmas = [*NoiseSchedule(scheduler.alphas_cumprod).timestep_to_sigma(scheduler.timesteps).tolist(), 0.0]
-    timesteps = scheduler.timesteps.to(device)
-    return [Level(*level) for level in zip(sigmas[:-1], sigmas[1:], timesteps, strict=True)]
 
 
 def sample(
@@ -35,9 +20,9 @@ def sample(
     guidance: Guidance,
     levels: list[Level],
     noise: Tensor,
-    generator: torch.Generator | list[torch.Generator] | None,
-    progress: Callable[[Iterable[Level]], Iterable[Level]],
-    on_step_end: Callable[[int, Tensor, dict[str, Tensor]], dict[str, Any] | None] | None,
+    generator: torch.Generator | list[torch.Generator] | None = None,
+    progress: Callable[[Iterable[Level]], Iterable[Level]] = iter,
+    on_step_end: Callable[[int, Tensor, dict[str, Tensor]], dict[str, Any] | None] | None = None,
 ) -> Tensor:
     """Run `levels` from the standard normal `noise`, and return the clean samples."""
     # Unless told otherwise, DDIM clips the estimate but keeps the excess in the noise, which reverses strong guidance.
@@ -56,7 +41,8 @@ def sample(
         x = scheduler.scale_model_input(state, timestep) / signal_scale(level.sigma)
         denoised = guidance.denoise(denoiser, x, level)
         finite &= denoised.isfinite().all()  # Clipping would hide an infinity.
-        state = scheduler.step(denoiser.to_output(denoised, x, level), timestep, state, **step_options).prev_sample
+        output = denoiser.to_output(denoised, x, level, shrunk=isinstance(scheduler, OUFlowScheduler))
+        state = scheduler.step(output, timestep, state, **step_options).prev_sample
         state = guidance.flow(state / scale(level.sigma_next), level) * scale(level.sigma_next)
         if on_step_end is not None:
             state = (on_step_end(index, timestep, {"latents": state, "denoised": denoised}) or {}).get("latents", state)

@@ -5,41 +5,53 @@ from collections import deque
 from typing import Any
 
 import diffusers
+import numpy as np
 import torch
 from diffusers import ConfigMixin, DDPMScheduler, SchedulerMixin
 from diffusers.configuration_utils import register_to_config
 from diffusers.schedulers.scheduling_ddpm import DDPMSchedulerOutput
 from diffusers.utils.torch_utils import randn_tensor
+from numpy.typing import NDArray
 from torch import Tensor
 
-from ..checks import check_choice, check_count, check_generators
+from ..checks import check_choice, check_count, check_generators, check_number
 from ..formats import FORMAT_VERSION, check_format_version
+from ..options import PREDICTION_TYPES
 from ..process import (
-    PREDICTION_TYPES,
     NoiseSchedule,
     output_to_denoised,
     per_sample,
+    photograph_spectrum,
+    shrink_score,
     sigma_to_time,
     signal_scale,
     time_to_sigma,
+    unshrink_score,
 )
-from .solvers import SOLVERS
+from .calibration import MEMORY, Calibration
+from .solvers import SOLVERS, default_lambda
 from .spacing import SPACINGS
 
 # Above this level the state is N(0, I) to within 1%, and a noise prediction's error swamps the denoised estimate.
 PURE_NOISE = 160.0
+# The options that say how to sample. A calibration applies only while they are all as here.
+SAMPLING_DEFAULTS = {"solver": "exponential", "spacing": None, "T": None, "delta": None, "fisher_lambda": None}
 
 
 class OUFlowScheduler(SchedulerMixin, ConfigMixin):
     """Solves the probability-flow ODE of any variance-preserving base: `OUFlowScheduler.from_config(base_config)`.
 
-    The arguments before `solver` describe the base, and mean what they do in `DDPMScheduler`.
+    The arguments before `trained_lambda` describe the base, and mean what they do in `DDPMScheduler`.
 
     Args:
+        trained_lambda: The Fisher weight that the base was trained with. Its shrink is taken out of every prediction.
         solver: `"exponential"` (second order), `"ddim"` (first order) or `"euler"` (the paper's).
-        spacing: `"karras"`, `"logarithmic"` or `"uniform"`. By default uniform for Euler, and otherwise Karras.
+        spacing: `"karras"`, `"logarithmic"`, `"fisher_rao"` or `"uniform"`. By default Karras, or for Euler uniform.
         T: The OU time to start at. By default the pipeline's choice, or else pure noise.
         delta: The OU time of the last level. By default the pipeline's choice, or else the base's lowest.
+        fisher_lambda: Sample with the true score divided by `1 + fisher_lambda`. By default, from the Gaussian start,
+            what suits the solver and the step count; in a stock loop, none.
+        calibration: What `calibrate` fitted, by step count.
     """
 
     order = 1
@@ -61,10 +73,13 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         thresholding: bool = False,
         dynamic_thresholding_ratio: float = 0.995,
         sample_max_value: float = 1.0,
+        trained_lambda: float = 0.0,
         solver: str = "exponential",
         spacing: str | None = None,
         T: float | None = None,
         delta: float | None = None,
+        fisher_lambda: float | None = None,
+        calibration: dict[str, dict[str, Any]] | None = None,
         format_version: int = FORMAT_VERSION,
     ) -> None:
         check_format_version(format_version)
@@ -72,6 +87,8 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         check_choice("prediction_type", prediction_type, PREDICTION_TYPES)
         check_choice("solver", solver, SOLVERS)
         check_choice("spacing", spacing, SPACINGS)
+        check_number("trained_lambda", trained_lambda)
+        check_number("fisher_lambda", 0.0 if fisher_lambda is None else fisher_lambda)
         self._solve, self._space = SOLVERS[solver], SPACINGS[spacing]
         self.alphas_cumprod = DDPMScheduler(
             num_train_timesteps=num_train_timesteps,
@@ -102,6 +119,10 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         defaulted = config_dict.get("_use_default_values", ())
         return init, unused, hidden | {k: v for k, v in config_dict.items() if k in foreign and k not in defaulted}
 
+    def with_defaults(self, calibration: dict[str, dict[str, Any]] | None = None) -> "OUFlowScheduler":
+        """The default ODE solver for the same base, with only this `calibration`."""
+        return OUFlowScheduler.from_config(self.config, **SAMPLING_DEFAULTS, calibration=calibration)
+
     def set_timesteps(
         self,
         num_inference_steps: int,
@@ -109,9 +130,37 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         *,
         sigma_max: float = PURE_NOISE,
         sigma_min: float = 0.0,
+        spectrum: NDArray | None = None,
+        use_calibration: bool = False,
     ) -> None:
-        """Plan exactly `num_inference_steps` network calls. A configured `T` or `delta` overrides the range given."""
+        """Plan exactly `num_inference_steps` network calls. The keywords are for pipelines with a Gaussian start.
+
+        Args:
+            sigma_max, sigma_min: The range of levels, unless `T` or `delta` is configured.
+            spectrum: The Gaussian's variances, for Fisher-Rao spacing. By default those of small photographs.
+            use_calibration: Whether to follow the calibration for this many steps, if one applies.
+        """
         check_count("num_inference_steps", num_inference_steps, high=len(self.schedule))
+        config, steps = self.config, num_inference_steps
+        as_fitted = not self.stochasticity and all(config[name] == value for name, value in SAMPLING_DEFAULTS.items())
+        fitted = (config.calibration or {}).get(str(steps)) if use_calibration and as_fitted else None
+        self.active_calibration = None if fitted is None else Calibration(**fitted)
+        if self.active_calibration is None:
+            variances = photograph_spectrum(3 * 32 * 32) if spectrum is None else spectrum
+            timesteps, sigmas = self._space(self.schedule, steps, *self._range(sigma_max, sigma_min), variances)
+        else:
+            timesteps = np.array(self.active_calibration.timesteps)
+            sigmas = np.append(self.schedule.sigmas[timesteps], 0.0)
+        self._lambda = config.fisher_lambda
+        if self._lambda is None:
+            self._lambda = 0.0 if spectrum is None else default_lambda(config.solver, steps, self.stochasticity)
+        self.num_inference_steps = steps
+        self.timesteps = torch.from_numpy(timesteps).to(device)
+        self.sigmas = torch.from_numpy(sigmas)
+        self._step_index: int | None = None
+        self._history: deque[tuple[float, Tensor]] = deque(maxlen=2 if fitted is None else MEMORY)
+
+    def _range(self, sigma_max: float, sigma_min: float) -> tuple[float, float]:
         lowest, highest = self.schedule.sigmas[[0, -1]]
         if self.config.T is not None:
             if not sigma_to_time(lowest) < self.config.T <= sigma_to_time(highest):
@@ -128,14 +177,7 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
                     f"{sigma_to_time(lowest):.3g}, and below the first, {sigma_to_time(sigma_max):.4g}."
                 )
             sigma_min = time_to_sigma(self.config.delta)
-        sigma_min = sigma_min if lowest < sigma_min < sigma_max else lowest
-
-        timesteps, sigmas = self._space(self.schedule, num_inference_steps, sigma_max, sigma_min)
-        self.num_inference_steps = num_inference_steps
-        self.timesteps = torch.from_numpy(timesteps).to(device)
-        self.sigmas = torch.from_numpy(sigmas)
-        self._step_index: int | None = None
-        self._history: deque[tuple[float, Tensor]] = deque(maxlen=2)
+        return sigma_max, sigma_min if lowest < sigma_min < sigma_max else lowest
 
     def scale_model_input(self, sample: Tensor, timestep: float | Tensor | None = None) -> Tensor:
         return sample
@@ -162,11 +204,16 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         dtype = torch.promote_types(sample.dtype, torch.float32)
         x = sample.to(dtype) / signal_scale(sigma)
         output = model_output[:, : x.shape[1]].to(dtype)  # A learned variance follows the prediction's channels.
-        denoised = self._clip(output_to_denoised(output, x, sigma, self.config.prediction_type))
+        denoised = output_to_denoised(output, x, sigma, self.config.prediction_type)
+        denoised = self.clip(unshrink_score(denoised, x, self.config.trained_lambda))
 
-        self._history.append((sigma, denoised))
         self._step_index = index + 1
-        x, noise_scale = self._solve(x, self._history, sigma_next, self.stochasticity)
+        if self.active_calibration is None:
+            self._history.append((sigma, shrink_score(denoised, x, self._lambda)))
+            x, noise_scale = self._solve(x, self._history, sigma_next, self.stochasticity)
+        else:
+            self._history.append((sigma, denoised))
+            x, noise_scale = self.active_calibration.step(index, x, self._history, sigma_next), 0.0
         if noise_scale:
             check_generators(generator, len(x))
             x = x + noise_scale * randn_tensor(x.shape, generator=generator, device=x.device, dtype=dtype)
@@ -180,7 +227,8 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
             raise ValueError(f"Timestep {float(timestep):g} is not one of `scheduler.timesteps`.")
         return planned.index(float(timestep))
 
-    def _clip(self, denoised: Tensor) -> Tensor:
+    def clip(self, denoised: Tensor) -> Tensor:
+        """Hold a denoised estimate within the range that the base asks for, if any."""
         config = self.config
         if config.thresholding:
             bound = denoised.flatten(1).abs().quantile(config.dynamic_thresholding_ratio, dim=1)

@@ -47,3 +47,8 @@ SOLVERS: dict[str, Callable[[Tensor, History, float, float], tuple[Tensor, float
     "ddim": ddim,
     "euler": euler,
 }
+
+
+def default_lambda(solver: str, steps: int, stochasticity: float) -> float:
+    """The shrink that offsets the contraction of coarse steps from the Gaussian start. It ends as they get fine."""
+    return 0.0

@@ -1,4 +1,7 @@
-"""Where the steps go. A spacing gives `steps` falling timesteps and `steps + 1` falling noise levels."""
+"""Where the steps go. A spacing gives `steps` falling timesteps and `steps + 1` falling noise levels.
+
+`spectrum` is the variance of the data along each principal direction.
+"""
 
 from collections.abc import Callable
 
@@ -20,25 +23,36 @@ def _snapped(schedule: NoiseSchedule, sigmas: NDArray) -> Steps:
     return timesteps, np.append(schedule.sigmas[timesteps], 0.0)
 
 
-def karras(schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float) -> Steps:
+def karras(schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float, spectrum: NDArray) -> Steps:
     """Even in `sigma ** (1 / 7)`."""
     return _snapped(schedule, np.linspace(sigma_max ** (1 / 7), sigma_min ** (1 / 7), steps) ** 7)
 
 
-def logarithmic(schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float) -> Steps:
+def logarithmic(schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float, spectrum: NDArray) -> Steps:
     """Even in `log sigma`."""
     return _snapped(schedule, np.geomspace(sigma_max, sigma_min, steps))
 
 
-def uniform(schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float) -> Steps:
+def fisher_rao(schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float, spectrum: NDArray) -> Steps:
+    """Even in the Fisher-Rao length of a Gaussian's OU path: `ds^2` is half the sum of `(d log variance)^2`."""
+    variances, repeats = np.unique(spectrum, return_counts=True)
+    sigmas = np.geomspace(sigma_max, sigma_min, 256)
+    changes = np.diff(np.log((variances + sigmas[:, None] ** 2) / (1 + sigmas[:, None] ** 2)), axis=0)
+    # The path of white data has no length, and gets logarithmic steps.
+    lengths = np.cumsum([0.0, *np.sqrt(changes**2 @ repeats / 2) + 1e-9])
+    return _snapped(schedule, np.exp(np.interp(np.linspace(0, lengths[-1], steps), lengths, np.log(sigmas))))
+
+
+def uniform(schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float, spectrum: NDArray) -> Steps:
     """Appendix D.5: equal steps of OU time from `T`, stopping at `delta`. The timesteps are fractional."""
     times = np.linspace(sigma_to_time(sigma_max), sigma_to_time(sigma_min), steps + 1)
     sigmas = np.array([time_to_sigma(time) for time in times])
     return schedule.sigma_to_timestep(sigmas[:-1]).astype(np.float32), sigmas
 
 
-SPACINGS: dict[str, Callable[[NoiseSchedule, int, float, float], Steps]] = {
+SPACINGS: dict[str, Callable[[NoiseSchedule, int, float, float, NDArray], Steps]] = {
     "karras": karras,
     "logarithmic": logarithmic,
+    "fisher_rao": fisher_rao,
     "uniform": uniform,
 }

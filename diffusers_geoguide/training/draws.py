@@ -50,9 +50,7 @@ class Draws:
 
     def noisy(self, device: torch.device) -> Tensor:
         """The noisy samples, with fresh noise from the global generator."""
-        clean = self.images.samples(self.indices, device)
-        if self.random_flip:
-            clean = torch.where(per_sample(torch.rand(len(clean), device=device) < 0.5, clean), clean.flip(-1), clean)
+        clean = self.images.samples(self.indices, device, self.random_flip)
         return clean + per_sample(self.sigmas.to(device), clean) * torch.randn_like(clean)
 
 

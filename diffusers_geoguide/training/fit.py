@@ -3,27 +3,27 @@
 import json
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
-from accelerate import Accelerator
+from PIL import Image
 
 from ..data.labelled import load_labelled_images
 from ..data.sources import Source
-from ..models.denoiser import sample_shape
+from ..models.denoiser import data_units, sample_shape, weights_digest
 from ..models.manifold_net import ManifoldNet
 from ..models.scales import DataScales
 from ..models.taps import find_taps
 from ..options import FitOptions, NetOptions
-from ..outputs import prepare_output_dir
 from ..pipelines.classifier import ClassifierGuidancePipeline
 from ..pipelines.fitted import FittedPipeline
 from ..pipelines.gegm import GeGMPipeline
-from ..pipelines.generation import default_batch_size, generate, make_grid
 from ..pipelines.linear import LinearGuidancePipeline
 from ..pipelines.loading import Base, load_base
-from .nets import NetFit
+from ..pipelines.pictures import PREVIEW_CLASSES, make_preview
+from .background import find_background
+from .nets import NetFit, net_defaults
+from .run import Run
 from .subspaces import fit_subspaces
 
 Pipeline = TypeVar("Pipeline", bound=FittedPipeline)
@@ -71,44 +71,48 @@ def _choose_taps(unet: torch.nn.Module, options: NetOptions) -> list[str]:
 
 @torch.inference_mode(False)
 def _fit(kind: Callable[..., Pipeline], base: Base, dataset: Source, options: FitOptions) -> Pipeline:
-    accelerator, started = Accelerator(), time.perf_counter()
-    options = replace(options, progress=options.progress and accelerator.is_main_process)
-    say = print if options.progress else lambda text: None
-    folder = None
-    if options.output_dir is not None:
-        results = "model_index.json", "config.json", "*.safetensors", "unet", "fit.json", "preview.png"
-        folder = prepare_output_dir(options.output_dir, options.overwrite_output_dir, *results)
-
+    started = time.perf_counter()
+    run: Run[Any] = Run(options)
     unet, scheduler = load_base(base)
+    scheduler.register_to_config(calibration=None)  # It was fitted for another Gaussian start.
     taps = _choose_taps(unet, options) if isinstance(options, NetOptions) else []
     images = load_labelled_images(
-        dataset, sample_shape(unet), options, max_images=options.max_images, seed=options.seed
-    )
-    say(images.describe())
-    subspaces = fit_subspaces(images, options.rank, accelerator.device, torch.Generator().manual_seed(options.seed))
-    unet.to(accelerator.device)
+        dataset, sample_shape(unet), run.options, max_images=options.max_images, seed=options.seed
+    ).in_units(*data_units(unet))
+    run.say(images.describe())
+    if isinstance(options, NetOptions):
+        if len(images.shape) == 1:
+            options.refuse(["random_flip"], "the data are vectors")
+        run.settle(net_defaults(taps), data=images.digest(), base=weights_digest(unet), guidance=kind.__name__)
+    generator = torch.Generator().manual_seed(options.seed)
+    subspaces = fit_subspaces(images, options.rank, run.device, generator)
+    report: dict[str, Any] = {"class_names": images.class_names, "class_counts": images.class_counts.tolist()}
+    background = find_background(images, subspaces, unet.to(run.device), scheduler, run, generator)
+    if background is not None:
+        images = images.with_background(background)
+        subspaces = fit_subspaces(images, options.rank, run.device, generator)
+
+    def preview(*nets: torch.nn.Module) -> Image.Image:
+        return make_preview(kind(unet, scheduler, subspaces, *nets), options.seed, PREVIEW_IMAGES)
 
     nets: list[ManifoldNet] = []
     bands: list[dict[str, float]] = []
     if isinstance(options, NetOptions):
         scales = DataScales.from_subspaces(subspaces)
-        net, bands = NetFit(images, unet, scheduler.schedule, scales, taps, options, accelerator).run()
+        net, bands = NetFit(images, unet, scheduler.schedule, scales, taps, run, preview).fit()
         nets.append(net)
-        say("Held-out accuracy by noise level:" if bands else "No class has enough images to hold some out.")
+        run.say("Held-out accuracy by noise level:" if bands else "No class has enough images to hold some out.")
         for band in bands:
-            say("  sigma {sigma_min:6.2f} to {sigma_max:6.2f}: {accuracy:4.0%} of {draws} draws".format(**band))
+            run.say("  sigma {sigma_min:6.2f} to {sigma_max:6.2f}: {accuracy:4.0%} of {draws} draws".format(**band))
     pipeline = kind(unet, scheduler, subspaces, *nets)
 
-    if folder is not None and accelerator.is_main_process:
-        pipeline.save_pretrained(folder)
-        report = {"class_names": images.class_names, "class_counts": images.class_counts.tolist(), "held_out": bands}
-        cost = {"seconds": round(time.perf_counter() - started, 1), "device": accelerator.device.type}
-        (folder / "fit.json").write_text(json.dumps(report | cost, indent=2) + "\n")
-        names = pipeline.classes.available[:PREVIEW_IMAGES]
-        labels = names * (PREVIEW_IMAGES // len(names))
-        batch_size = default_batch_size(images.shape, accelerator.device)
-        preview = torch.cat(list(generate(pipeline, labels, options.seed, batch_size, progress=options.progress)))
-        make_grid(preview, len(names)).save(folder / "preview.png")
-        say(f"Saved to {folder}. The columns of preview.png are {', '.join(map(repr, names))}.")
-    accelerator.wait_for_everyone()
+    if run.folder is not None:
+        pipeline.save_pretrained(run.folder)
+        report |= {"num_background": len(background or ()), "held_out": bands}
+        cost = {"seconds": round(time.perf_counter() - started, 1), "device": run.device.type}
+        (run.folder / "fit.json").write_text(json.dumps(report | cost, indent=2) + "\n")
+        preview(*nets).save(run.folder / "preview.png")
+        names = ", ".join(map(repr, pipeline.classes.available[:PREVIEW_CLASSES]))
+        run.say(f"Saved to {run.folder}. preview.png shows {names}.")
+    run.accelerator.wait_for_everyone()
     return pipeline

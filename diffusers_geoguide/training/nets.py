@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
 
 from ..data.labelled import LabelledImages
 from ..models.manifold_net import FeatureManifoldNet, ManifoldNet, StandaloneManifoldNet
 from ..models.scales import DataScales
-from ..options import NetOptions
 from ..pipelines.generation import default_batch_size
 from ..process import NoiseSchedule
 from .draws import Draws, extract_features
-from .loop import seeded, train
-from .objectives import equation_17_loss, margin_loss
+from .loop import Preview, train
+from .objectives.manifold import equation_17_loss, margin_loss
+from .run import Run, seeded
 
 HOLD_OUT_ONE_IN = 10
 HELD_OUT_DRAWS = 600
@@ -26,55 +25,44 @@ NOISE_BANDS = 4
 MIN_DRAWS, DRAWS_PER_CLASS = 7000, 50
 
 
-@dataclass(frozen=True)
-class Recipe:
-    steps: int
-    learning_rate: float
-    weight_decay: float
-    sigma_range: tuple[float, float]  # in units of `DataScales.noise`
-
-
+SHARED_DEFAULTS = {"train_batch_size": 128, "lr_scheduler": "one_cycle", "adam_beta2": 0.999}
 # The head is held back hard: a smoother margin has a more meaningful normal, even where it classifies no better.
-FEATURE_RECIPE = Recipe(steps=1500, learning_rate=1.5e-3, weight_decay=2.0, sigma_range=(0.05, 0.8))
-STANDALONE_RECIPE = Recipe(steps=4400, learning_rate=6e-3, weight_decay=0.1, sigma_range=(0.02, 10.0))
+FEATURE_DEFAULTS = {"max_train_steps": 1500, "learning_rate": 1.5e-3, "weight_decay": 2.0}
+STANDALONE_DEFAULTS = {"max_train_steps": 4400, "learning_rate": 6e-3, "weight_decay": 0.1}
+# The noise levels that each is trained on, in units of `DataScales.noise`.
+FEATURE_LEVELS, STANDALONE_LEVELS = (0.05, 0.8), (0.02, 10.0)
+
+
+def net_defaults(taps: list[str]) -> dict[str, Any]:
+    return SHARED_DEFAULTS | (FEATURE_DEFAULTS if taps else STANDALONE_DEFAULTS)
 
 
 @dataclass
 class NetFit:
-    """One fit: its data, its base and its options. `taps` is empty for a stand-alone net."""
+    """One fit: its data, its base and its run. `taps` is empty for a stand-alone net."""
 
     images: LabelledImages
     unet: nn.Module
     schedule: NoiseSchedule
     scales: DataScales
     taps: list[str]
-    options: NetOptions
-    accelerator: Accelerator
+    run: Run[Any]  # with settled `NetOptions`
+    preview: Preview
 
     def __post_init__(self) -> None:
-        options = self.options
-        given = {
-            "steps": options.max_train_steps,
-            "learning_rate": options.learning_rate,
-            "weight_decay": options.weight_decay,
-        }
-        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        self.recipe = replace(FEATURE_RECIPE if self.taps else STANDALONE_RECIPE, **changes)
-        self.device = self.accelerator.device
-        self.generator = torch.Generator().manual_seed(options.seed)  # The same on every process.
-        self.sigma_range = (
-            self.recipe.sigma_range[0] * self.scales.noise,
-            self.recipe.sigma_range[1] * self.scales.noise,
-        )
-        if options.objective == "equation_17":  # Equation 16 guides at all times.
+        self.accelerator, self.device, self.options = self.run.accelerator, self.run.device, self.run.options
+        self.generator = torch.Generator().manual_seed(self.options.seed)  # The same on every process.
+        low, high = FEATURE_LEVELS if self.taps else STANDALONE_LEVELS
+        self.sigma_range = low * self.scales.noise, high * self.scales.noise
+        if self.options.objective == "equation_17":  # Equation 16 guides at all times.
             self.sigma_range = self.schedule.sigmas[0], self.schedule.sigmas[-1]
 
-    def run(self) -> tuple[ManifoldNet, list[dict[str, float]]]:
+    def fit(self) -> tuple[ManifoldNet, list[dict[str, float]]]:
         """The net, and its held-out accuracy in bands of noise level."""
         training, held_out = self.images.hold_out(HOLD_OUT_ONE_IN, self.generator)
         with seeded(self.options.seed * self.accelerator.num_processes + self.accelerator.process_index, self.device):
             net = self._fit_head(training) if self.taps else self._fit_standalone(training)
-            return net, self._score(net, held_out) if len(held_out) else []
+            return net, self._score(net, held_out)
 
     def _plan(self, images: LabelledImages, count: int) -> Draws:
         return Draws.plan(images, count, self.schedule, self.sigma_range, self.options.random_flip, self.generator)
@@ -86,18 +74,6 @@ class NetFit:
             raise FloatingPointError("The denoiser's activations are not finite. Check its weights and precision.")
         return features
 
-    def _train(self, net: nn.Module, step_loss: Callable[[nn.Module, int], Tensor]) -> None:
-        recipe = self.recipe
-        train(
-            net,
-            step_loss,
-            self.accelerator,
-            steps=recipe.steps,
-            learning_rate=recipe.learning_rate,
-            weight_decay=recipe.weight_decay,
-            progress=self.options.progress,
-        )
-
     def _fit_head(self, images: LabelledImages) -> ManifoldNet:
         classes = len(images.class_names)
         draws = self._plan(images, self.options.num_draws or max(MIN_DRAWS, DRAWS_PER_CLASS * classes))
@@ -106,11 +82,11 @@ class NetFit:
         net.feature_mean.copy_(features.mean(0))
         net.feature_std.copy_(features.std(0) + 1e-4)
 
-        def step_loss(model: nn.Module, step: int) -> Tensor:
-            rows = torch.randint(len(features), (self.options.train_batch_size,), device=self.device)
+        def batch_loss(model: Callable[..., Tensor], stretch: slice) -> Tensor:
+            rows = torch.randint(len(features), (stretch.stop - stretch.start,), device=self.device)
             return margin_loss(model, features[rows], sigmas[rows], labels[rows])
 
-        self._train(net, step_loss)
+        train(net, batch_loss, self.run, self.preview)
         return net
 
     def _fit_standalone(self, images: LabelledImages) -> ManifoldNet:
@@ -119,18 +95,22 @@ class NetFit:
             list(images.shape), len(images.class_names), self.scales.noise, self.scales.std, objective=options.objective
         ).to(self.device)
         loss = partial(equation_17_loss, kappa=options.kappa) if options.objective == "equation_17" else margin_loss
-        size = options.train_batch_size
-        draws = self._plan(images, self.recipe.steps * size * processes)[self.accelerator.process_index :: processes]
+        batches = options.max_train_steps * options.gradient_accumulation_steps * processes
+        draws = self._plan(images, batches * options.train_batch_size)
 
-        def step_loss(model: nn.Module, step: int) -> Tensor:
-            batch = draws[step * size : (step + 1) * size]
+        def batch_loss(model: Callable[..., Tensor], stretch: slice) -> Tensor:
+            batch = draws[stretch]
             return loss(model, batch.noisy(self.device), batch.sigmas.to(self.device), batch.labels.to(self.device))
 
-        self._train(net, step_loss)
+        train(net, batch_loss, self.run, self.preview)
         return net
 
     @torch.no_grad()
     def _score(self, net: ManifoldNet, images: LabelledImages) -> list[dict[str, float]]:
+        classes = len(images.class_names) - images.has_background
+        images = images.subset(images.labels < classes)
+        if not len(images):
+            return []
         draws = self._plan(images, HELD_OUT_DRAWS)
         if self.taps:
             outputs = net(self._features(draws), draws.sigmas.to(self.device))
@@ -139,7 +119,7 @@ class NetFit:
             outputs = torch.cat([net(batch.noisy(self.device), batch.sigmas.to(self.device)) for batch in batches])
         # Under equation 17 a sample belongs to the class whose `F` is nearest zero.
         scores = -outputs.abs() if self.options.objective == "equation_17" else outputs
-        right = scores.argmax(1).cpu() == draws.labels
+        right = scores[:, :classes].argmax(1).cpu() == draws.labels
         bands = draws.sigmas.argsort().split(math.ceil(len(draws) / NOISE_BANDS))
         return [
             {

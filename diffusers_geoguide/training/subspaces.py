@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..data.labelled import LabelledImages
+from ..data.samples import Samples
 from ..models.subspaces import ClassSubspaces
 
 BATCH_VALUES = 2**22
@@ -48,7 +50,10 @@ def shrink(covariance: Tensor, pooled: Tensor, count: int) -> Tensor:
 def fit_subspaces(
     images: LabelledImages, rank: int, device: torch.device, generator: torch.Generator
 ) -> ClassSubspaces:
-    """Every class weighs the same in the basis and in the Gaussian of all the data, however few its images."""
+    """Every class weighs the same in the basis and in the Gaussian of all the data, however few its images.
+
+    If `images` have a background, that is the Gaussian of all the data instead.
+    """
     size, classes = math.prod(images.shape), len(images.class_names)
     rank = min(rank, size, len(images) - 1)
     counts = images.class_counts.to(device)
@@ -72,7 +77,7 @@ def fit_subspaces(
     pooled, offsets = torch.tensordot(shares, covariances, dims=1), means - centre
     total = shares @ (totals + offsets.square().sum(1))
     if total < 1e-8:
-        raise ValueError("All the images are the same, so the classes cannot be told apart.")
+        raise ValueError("All the images are the same, so there is nothing to learn.")
     overall = pooled + (offsets @ basis).T @ (shares[:, None] * offsets @ basis)
     outside = torch.cat([totals - covariances.diagonal(dim1=1, dim2=2).sum(1), (total - overall.trace())[None]])
 
@@ -83,4 +88,12 @@ def fit_subspaces(
     for row, count in enumerate([*counts.tolist(), None]):
         variances, axes = torch.linalg.eigh(overall if count is None else shrink(covariances[row], pooled, count))
         subspaces.spreads[row], subspaces.axes[row] = variances.flip(0).clamp(min=0).sqrt(), axes.flip(1)
+    if images.has_background:
+        return subspaces.keeping(range(classes - 1), everything=classes - 1)
     return subspaces.eval()
+
+
+def fit_gaussian(data: Samples, rank: int, device: torch.device, generator: torch.Generator) -> ClassSubspaces:
+    """The Gaussian of all of `data`, whatever its labels."""
+    one_class: dict[str, Any] = {"labels": torch.zeros(len(data), dtype=torch.long), "class_names": [""]}
+    return fit_subspaces(LabelledImages(**vars(data) | one_class), rank, device, generator).keeping([], everything=-1)

@@ -1,17 +1,19 @@
 """What a manifold-defining net minimizes, given its inputs, their noise levels and their labels."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
-from ..process import per_sample, signal_scale
+from ...process import per_sample, signal_scale
 
 
-def margin_loss(net: nn.Module, inputs: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
+def margin_loss(net: Callable[..., Tensor], inputs: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy, which widens the margin between a sample's class and the others."""
     return nn.functional.cross_entropy(net(inputs, sigma), labels)
 
 
-def equation_17_loss(net: nn.Module, x: Tensor, sigma: Tensor, labels: Tensor, kappa: float) -> Tensor:
+def equation_17_loss(net: Callable[..., Tensor], x: Tensor, sigma: Tensor, labels: Tensor, kappa: float) -> Tensor:
     """`E[F^2 - kappa |grad F|^2]` on each class's own samples, with the gradient taken in the state `X`."""
     scale = per_sample(signal_scale(sigma), x)
     state = (x * scale).requires_grad_()

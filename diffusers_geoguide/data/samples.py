@@ -1,0 +1,147 @@
+"""Images or vectors, decoded once into a temporary file."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import PIL.Image
+import torch
+from datasets import Dataset, Image
+from numpy.typing import DTypeLike, NDArray
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..options import DataOptions
+from .images import MODES, is_grey, to_pixels
+from .sources import Source, find_sample_column, holds_vectors, open_split
+
+SIZE_PROBES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Samples:
+    """A view of some `rows` of `store`: uint8 `[images, channels, height, width]`, or float32 `[vectors, size]`.
+
+    `offset` and `scale` give the data's units, in which images run from 0 to 1: `data = offset + scale * sample`.
+    """
+
+    store: NDArray
+    rows: Tensor
+    offset: Tensor | float = 0.5
+    scale: Tensor | float = 0.5
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.store.shape[1:]
+
+    def pixels(self, indices: Tensor) -> Tensor:
+        return torch.from_numpy(self.store[self.rows[indices].numpy()])
+
+    def samples(self, indices: Tensor, device: torch.device, random_flip: bool = False) -> Tensor:
+        """The rows at `indices` as the base sees them, in float32: images in [-1, 1], each perhaps mirrored."""
+        if len(self.shape) == 1:
+            return ((self.pixels(indices) - self.offset) / self.scale).to(device)
+        images = self.pixels(indices).to(device).float().div_(127.5).sub_(1)
+        if random_flip:
+            return torch.where(torch.rand(len(images), 1, 1, 1, device=device) < 0.5, images.flip(-1), images)
+        return images
+
+    def subset(self, chosen: Tensor) -> Self:
+        return replace(self, rows=self.rows[chosen])
+
+    def in_units(self, offset: Tensor | float, scale: Tensor | float) -> Self:
+        return replace(self, offset=offset, scale=scale)
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.store.data).hexdigest()
+
+    def describe(self) -> str:
+        return f"{len(self)} {'vectors' if len(self.shape) == 1 else 'images'} of shape {self.shape}."
+
+
+class ShuffledEpochs:
+    """An endless order of `count` rows, shuffled anew for each epoch. Any stretch can be read without the rest."""
+
+    def __init__(self, count: int, seed: int) -> None:
+        self.count = count
+        self._epoch = lru_cache(2)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(count))
+
+    def __getitem__(self, stretch: slice) -> Tensor:
+        places = (divmod(position, self.count) for position in range(stretch.start, stretch.stop))
+        return torch.tensor([self._epoch(epoch)[place] for epoch, place in places])
+
+
+def _pictures(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int] | None = None) -> Iterator:
+    """Each row's picture, or with `shape` its pixels."""
+    encoded = dataset.select_columns(column).select(rows).cast_column(column, Image(decode=False))
+    decoder = Image()
+    for row, record in zip(rows, encoded, strict=True):
+        entry = record[column]
+        try:
+            if entry is None:
+                raise ValueError("it is empty")
+            picture: PIL.Image.Image = decoder.decode_example(entry)
+            result = picture if shape is None else to_pixels(picture, shape)
+        except Exception as error:  # Each of Pillow's decoders fails in its own way.
+            where = (entry or {}).get("path") or f"in row {row}"
+            raise ValueError(f"Cannot read the image {where}: {error}") from error
+        yield result
+
+
+def _vectors(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int]) -> Iterator[NDArray]:
+    for row, record in zip(rows, dataset.select_columns(column).select(rows), strict=True):
+        vector = np.array(record[column], dtype=np.float32)
+        if vector.shape != tuple(shape) or not np.isfinite(vector).all():
+            raise ValueError(f"Row {row} of column {column!r} is not {shape[0]} finite numbers: {vector}.")
+        yield vector
+
+
+def new_store(count: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray:
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=(count, *shape))
+
+
+def read_rows(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int], progress: bool) -> NDArray:
+    """The store of `rows`, with images brought to `shape`."""
+    vectors = holds_vectors(dataset.features[column])
+    if len(shape) != (1 if vectors else 3) or not (vectors or shape[0] in MODES):
+        held = "vectors" if vectors else "images, which have 1, 3 or 4 channels"
+        raise ValueError(f"The base makes samples of shape {tuple(shape)}, and column {column!r} holds {held}.")
+    store = new_store(len(rows), shape, np.float32 if vectors else np.uint8)
+    values = (_vectors if vectors else _pictures)(dataset, column, rows, shape)
+    for position, value in enumerate(tqdm(values, "Reading data", len(rows), unit="row", disable=not progress)):
+        store[position] = value
+    return store
+
+
+def open_samples(source: Source, options: DataOptions, labelled: bool = False) -> tuple[Dataset, str]:
+    """The training split of `source`, and its column of images or vectors."""
+    dataset = open_split(source, options.dataset_config_name, options.split, ("train",), labelled)
+    if len(dataset) < 2:
+        raise ValueError(f"The data has {len(dataset)} rows; at least 2 are needed.")
+    return dataset, find_sample_column(dataset, options.image_column)
+
+
+def native_shape(dataset: Dataset, column: str) -> tuple[int, ...]:
+    """The vectors' size; or the images' channels, and their size if a spread of them agree on it, else the least."""
+    if holds_vectors(dataset.features[column]):
+        return (len(dataset[0][column] or ()),)
+    rows = np.arange(len(dataset))
+    sizes = {picture.size for picture in _pictures(dataset, column, rows[:: max(1, len(rows) // SIZE_PROBES)])}
+    width, height = sizes.pop() if len(sizes) == 1 else [int(np.median([min(size) for size in sizes]))] * 2
+    return 1 if all(map(is_grey, _pictures(dataset, column, rows))) else 3, height, width
+
+
+def load_samples(
+    dataset: Dataset, column: str, shape: Sequence[int], limit: int | None, options: DataOptions
+) -> Samples:
+    """Up to `limit` rows at random, whatever their labels."""
+    rows = np.sort(np.random.default_rng(options.seed).permutation(len(dataset))[:limit])
+    return Samples(store=read_rows(dataset, column, rows, shape, options.progress), rows=torch.arange(len(rows)))

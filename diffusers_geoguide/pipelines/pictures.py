@@ -1,0 +1,59 @@
+"""Samples as pictures: one by one, in grids, and as the preview of a pipeline."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..models.denoiser import sample_shape
+from .base import GuidedPipeline
+from .generation import default_batch_size, generate
+from .saving import SavedPipeline
+
+GRID_CELL = 96
+PREVIEW_CLASSES, PREVIEW_VECTORS = 10, 500
+
+
+def to_pil(image: Tensor) -> Image.Image:
+    """From uint8, `[channels, height, width]`."""
+    return Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy())
+
+
+def _scatter(vectors: Tensor) -> Image.Image:
+    """The first two coordinates, or a histogram if there is only one."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # Images need not wait for this import.
+    from matplotlib.figure import Figure
+
+    canvas = FigureCanvasAgg(Figure(figsize=(5, 5), layout="constrained"))
+    axes = canvas.figure.subplots()
+    if vectors.shape[1] == 1:
+        axes.hist(vectors[:, 0], bins=50)
+    else:
+        axes.scatter(vectors[:, 0], vectors[:, 1], s=4)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def make_grid(images: Tensor, columns: int) -> Image.Image:
+    """uint8 images in rows of `columns`, with small ones enlarged so that they can be seen; or a plot of vectors."""
+    if images.ndim == 2:
+        return _scatter(images)
+    height, width = images.shape[2:]
+    zoom = max(1, GRID_CELL // max(height, width))
+    grid = Image.new("RGB", (columns * width, -(-len(images) // columns) * height), "white")
+    for index, image in enumerate(images):
+        grid.paste(to_pil(image), (index % columns * width, index // columns * height))
+    return grid.resize((grid.width * zoom, grid.height * zoom), Image.Resampling.NEAREST)
+
+
+def make_preview(pipeline: SavedPipeline, seed: int, count: int) -> Image.Image:
+    """A grid of about `count` images. With guidance, its columns are the first classes."""
+    shape = sample_shape(pipeline.unet)
+    columns: list[Any] = [None] * PREVIEW_CLASSES
+    if isinstance(pipeline, GuidedPipeline):
+        columns = pipeline.classes.available[:PREVIEW_CLASSES]
+    labels = columns * ((PREVIEW_VECTORS if len(shape) == 1 else count) // len(columns))
+    batches = generate(pipeline, labels, seed, default_batch_size(shape, pipeline.device), progress=False)
+    return make_grid(torch.cat(list(batches)), len(columns))

@@ -1,0 +1,57 @@
+"""The folder that training writes: a stock `DDPMPipeline`, with what only this package reads kept beside it."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from diffusers import DDPMPipeline, DDPMScheduler, FlowMatchEulerDiscreteScheduler, UNet2DModel
+
+from ..formats import FORMAT_VERSION, check_format_version
+from ..models.subspaces import ClassSubspaces
+from ..schedulers.bridge import BridgeScheduler
+from ..schedulers.ou import OUFlowScheduler
+from .classifier_free import ClassifierFreeGuidancePipeline
+from .saving import SavedPipeline
+from .transport import TransportPipeline
+from .unguided import UnguidedPipeline
+
+RECORD_FILE = "training.json"
+
+
+def stock_scheduler(config: Mapping[str, Any]) -> DDPMScheduler:
+    """Stock diffusers warns that it ignores `trained_lambda`, so that is recorded only where it matters."""
+    names = inspect.signature(DDPMScheduler).parameters
+    scheduler = DDPMScheduler(**{name: value for name, value in config.items() if name in names})
+    if config.get("trained_lambda"):
+        scheduler.register_to_config(trained_lambda=config["trained_lambda"])
+    return scheduler
+
+
+def save_trained(pipeline: SavedPipeline, folder: Path, record: dict[str, Any]) -> None:
+    """Stock diffusers has no pipeline for vectors or bridges, so those are saved as the package's own."""
+    unet, scheduler = pipeline.unet, pipeline.scheduler
+    if not isinstance(unet, UNet2DModel) or isinstance(scheduler, BridgeScheduler):
+        pipeline.save_pretrained(folder)
+    else:
+        is_ours = isinstance(scheduler, OUFlowScheduler)
+        DDPMPipeline(unet, stock_scheduler(scheduler.config) if is_ours else scheduler).save_pretrained(folder)
+        if isinstance(pipeline, UnguidedPipeline):
+            pipeline.subspaces.save_pretrained(folder / "subspaces")
+    (folder / RECORD_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n")
+
+
+def load_trained(folder: Path, **kwargs: Any) -> SavedPipeline:
+    """The package's own pipeline for the stock one that `save_trained` wrote."""
+    record = json.loads((folder / RECORD_FILE).read_text())
+    check_format_version(record["format_version"])
+    kwargs = {"use_safetensors": True, **kwargs}
+    unet = UNet2DModel.from_pretrained(folder / "unet", **kwargs)
+    config = DDPMScheduler.load_config(folder / "scheduler")
+    if record["objective"] == "flow_matching":
+        return TransportPipeline(unet, FlowMatchEulerDiscreteScheduler.from_config(config))
+    scheduler = OUFlowScheduler.from_config(config)
+    if record["class_names"]:
+        return ClassifierFreeGuidancePipeline(unet, scheduler, dict(enumerate(record["class_names"])))
+    return UnguidedPipeline(unet, scheduler, ClassSubspaces.from_pretrained(folder / "subspaces", use_safetensors=True))

@@ -1,0 +1,31 @@
+"""The pipeline for flow matching and Schrödinger bridges, which are not OU processes."""
+
+from typing import Any
+
+from diffusers import ModelMixin, SchedulerMixin
+from torch import Tensor
+
+from ..formats import FORMAT_VERSION
+from .unguided import LabelFreePipeline
+
+
+class TransportPipeline(LabelFreePipeline):
+    """Carries `N(0, I)` to the data with a `FlowMatchEulerDiscreteScheduler` or a `BridgeScheduler`."""
+
+    default_steps = 30
+
+    def __init__(self, unet: ModelMixin, scheduler: SchedulerMixin, format_version: int = FORMAT_VERSION) -> None:
+        super().__init__(format_version, unet=unet, scheduler=scheduler)
+
+    def _sample(self, noise: Tensor, steps: int, generator: Any) -> Tensor:
+        self.scheduler.set_timesteps(steps)
+        state, dtype, timesteps = noise, self.unet.dtype, self.scheduler.timesteps
+        # The scheduler reads the host's copy of each timestep, and so never waits for the device.
+        for index, timestep in enumerate(self.progress_bar(timesteps.to(noise.device))):
+            output = self.unet(state.to(dtype), timestep).sample.float()
+            state = self.scheduler.step(output, timesteps[index], state, generator=generator).prev_sample
+        if not state.isfinite().all():
+            raise FloatingPointError(
+                f"Sampling gave NaN or infinite values. Check the weights and precision ({dtype})."
+            )
+        return state

@@ -1,0 +1,118 @@
+"""Train a base. Python, `geoguide train` and `accelerate launch` all come here."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from diffusers import FlowMatchEulerDiscreteScheduler, ModelMixin, SchedulerMixin
+from PIL import Image
+from torch import Tensor
+
+from ..data.labelled import LabelledImages, read_labelled
+from ..data.samples import Samples, ShuffledEpochs, load_samples, native_shape, open_samples
+from ..data.sources import Source
+from ..models.denoiser import data_units, sample_shape, weights_digest
+from ..models.scales import DataScales
+from ..models.sizing import image_size
+from ..options import FitOptions, TrainOptions
+from ..pipelines.classifier_free import ClassifierFreeGuidancePipeline
+from ..pipelines.loading import Base
+from ..pipelines.pictures import make_preview
+from ..pipelines.saving import SavedPipeline
+from ..pipelines.trained import save_trained
+from ..pipelines.transport import TransportPipeline
+from ..pipelines.unguided import UnguidedPipeline
+from ..schedulers.bridge import BridgeScheduler
+from .loop import train
+from .objectives.bridge import BridgeMatching
+from .objectives.flow import FlowMatching
+from .objectives.score import ScoreMatching
+from .recipes import loop_defaults, new_denoiser, new_scheduler, start_from
+from .run import Run, seeded
+from .subspaces import fit_gaussian
+
+PREVIEW_IMAGES = 30
+
+
+def _read_data(source: Source, shape: tuple[int, ...] | None, options: TrainOptions) -> Samples:
+    """In `shape`, or else in one that suits the data."""
+    dataset, column = open_samples(source, options, labelled=options.class_conditional)
+    if shape is None:
+        shape = native_shape(dataset, column)
+        shape = shape if len(shape) == 1 else (shape[0], *image_size(shape[1:], options.resolution))
+    if len(shape) == 1:
+        options.refuse(["resolution", "random_flip"], "the data are vectors")
+    if not options.class_conditional:
+        return load_samples(dataset, column, shape, options.max_images, options)
+    data = read_labelled(dataset, shape, options, options.max_images or len(dataset), options.seed)
+    return data.without_empty_classes()
+
+
+def _objective(scheduler: SchedulerMixin, data_std: float, run: Run[TrainOptions]) -> Callable[..., Tensor]:
+    config, options = scheduler.config, run.options
+    if isinstance(scheduler, FlowMatchEulerDiscreteScheduler):
+        return FlowMatching(config.num_train_timesteps)
+    if isinstance(scheduler, BridgeScheduler):
+        return BridgeMatching(config.num_train_timesteps, config.diffusivity)
+    sigmas = torch.from_numpy(scheduler.schedule.sigmas).to(run.device, torch.float32)
+    return ScoreMatching(sigmas, config.prediction_type, options.noise_sampling, data_std, options.fisher_lambda)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def train_base(dataset: Source, base: Base | None = None, **options: Any) -> SavedPipeline:
+    """Train a generative model, and return the pipeline that samples it in few steps.
+
+    Args:
+        dataset: Images or vectors: a Hub id, a folder, a `datasets.Dataset` or an array. No labels are needed.
+        base: A pipeline to start from, or its Hub id or folder. It is copied, not changed.
+        options: The fields of `TrainOptions`. With `output_dir`, a stock diffusers pipeline is saved there.
+    """
+    started, run = time.perf_counter(), Run(TrainOptions(**options))
+    chosen = run.options
+    with seeded(chosen.seed, run.device):
+        unet, scheduler = (None, new_scheduler(chosen)) if base is None else start_from(base, chosen)
+        data = _read_data(dataset, None if unet is None else sample_shape(unet), chosen)
+        class_names = data.class_names if isinstance(data, LabelledImages) else []
+        origin = None if unet is None else weights_digest(unet)
+        unet = new_denoiser(data, len(class_names), unet, chosen).to(run.device)
+    if len(data.shape) == 1 and chosen.objective == "diffusion":
+        scheduler.register_to_config(clip_sample=False)
+    data = data.in_units(*data_units(unet))
+    run.say(f"{data.describe()} The {type(unet).__name__} has {unet.num_parameters():,} weights.")
+    run.settle(loop_defaults(unet, base is not None, chosen), data=data.digest(), base=origin)
+
+    generator = torch.Generator().manual_seed(chosen.seed)
+    some = data.subset(torch.randperm(len(data), generator=generator)[: FitOptions.max_images])
+    gaussian = fit_gaussian(some, FitOptions.rank, run.device, generator)
+    objective = _objective(scheduler, DataScales.from_subspaces(gaussian).std, run)
+    order = ShuffledEpochs(len(data), chosen.seed)
+
+    def batch_loss(net: Callable[..., Any], stretch: slice) -> Tensor:
+        indices, conditions = order[stretch], {}
+        if isinstance(data, LabelledImages):
+            dropped = torch.rand(len(indices)) < chosen.label_dropout
+            conditions["class_labels"] = data.labels[indices].masked_fill(dropped, len(class_names)).to(run.device)
+        return objective(net, data.samples(indices, run.device, chosen.random_flip), **conditions)
+
+    def sampler(model: ModelMixin) -> SavedPipeline:
+        if chosen.objective != "diffusion":
+            return TransportPipeline(model, scheduler)
+        if class_names:
+            return ClassifierFreeGuidancePipeline(model, scheduler, dict(enumerate(class_names)))
+        return UnguidedPipeline(model, scheduler, gaussian)
+
+    def preview(model: ModelMixin) -> Image.Image:
+        return make_preview(sampler(model), chosen.seed, PREVIEW_IMAGES)
+
+    train(unet.to(memory_format=torch.channels_last), batch_loss, run, preview)
+    pipeline = sampler(unet.to(memory_format=torch.contiguous_format))
+    if run.folder is not None:
+        cost = {"seconds": round(time.perf_counter() - started, 1), "device": run.device.type}
+        record = {**run.setup, "num_processes": run.accelerator.num_processes, "class_names": class_names, **cost}
+        save_trained(pipeline, run.folder, record)
+        preview(unet).save(run.folder / "preview.png")
+        run.say(f"Saved to {run.folder}, with samples in preview.png.")
+    run.accelerator.wait_for_everyone()
+    return pipeline

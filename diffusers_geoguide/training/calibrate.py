@@ -1,0 +1,96 @@
+"""Calibrate unguided sampling for a few step counts. Python and `geoguide calibrate` both come here."""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..data.samples import load_samples, open_samples
+from ..data.sources import Source
+from ..models.denoiser import NetworkDenoiser, data_units, sample_shape
+from ..models.scales import DataScales
+from ..models.subspaces import ClassSubspaces
+from ..options import CalibrationOptions, FitOptions
+from ..pipelines.generation import default_batch_size
+from ..pipelines.loading import Base, is_ours, load_base, load_pipeline
+from ..pipelines.planning import plan_levels
+from ..pipelines.saving import SavedPipeline
+from ..pipelines.unguided import UnguidedPipeline
+from ..process import Level
+from ..schedulers.ou import OUFlowScheduler
+from .own_samples import affordable, draw_from_base
+from .run import Run
+from .subspaces import fit_gaussian
+from .trajectories import FinePaths
+
+# The fine paths: their steps, their first level over `DataScales.noise`, and their last over `DataScales.std`.
+FINE_STEPS, FINE_TOP, FINE_BOTTOM = 32, 4.0, 0.024
+# The default contrast is this over the number of steps, so that it fades as they get fine.
+CONTRAST = 1.5
+
+
+def _gaussian(
+    unet: Any,
+    scheduler: OUFlowScheduler,
+    dataset: Source | None,
+    options: CalibrationOptions,
+    generator: torch.Generator,
+) -> ClassSubspaces:
+    shape = sample_shape(unet)
+    if dataset is None:
+        data = draw_from_base(unet, scheduler, affordable(shape, 500, 4000), generator, options.progress)
+    else:
+        data = load_samples(*open_samples(dataset, options), shape, FitOptions.max_images, options)
+    return fit_gaussian(data.in_units(*data_units(unet)), FitOptions.rank, unet.device, generator)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> SavedPipeline:
+    """Fit the levels, weights and shrink of unguided sampling, and return a pipeline whose scheduler holds them.
+
+    Args:
+        base: Any base, which gives an `UnguidedPipeline`; or a fitted pipeline, which keeps its class and guidance.
+        dataset: For a base with no Gaussian start yet, images to fit one on. By default the base's own samples.
+        options: The fields of `CalibrationOptions`. With `output_dir`, the pipeline is saved there.
+    """
+    run = Run(CalibrationOptions(**options))
+    chosen, generator = run.options, torch.Generator().manual_seed(run.options.seed)
+    source: Any = load_pipeline(base) if isinstance(base, str | os.PathLike) and is_ours(base) else base
+    unet, scheduler = load_base(source)
+    unet.to(run.device)
+    if getattr(source, "subspaces", None) is None:
+        source = UnguidedPipeline(unet, scheduler, _gaussian(unet, scheduler, dataset, chosen, generator))
+    elif dataset is not None:
+        raise ValueError("This pipeline has its Gaussian start already, so it needs no data. Leave the data set out.")
+
+    shape, scales = sample_shape(unet), DataScales.from_subspaces(source.subspaces)
+    fine = scheduler.with_defaults()
+    levels = plan_levels(
+        fine, FINE_STEPS, run.device, sigma_max=FINE_TOP * scales.noise, sigma_min=FINE_BOTTOM * scales.std
+    )
+    noise = torch.randn(chosen.num_paths or affordable(shape, 48, 2000), *shape, generator=generator).to(run.device)
+    denoiser, counts = NetworkDenoiser(unet, fine.config), sorted(set(chosen.num_inference_steps))
+    with tqdm(total=FINE_STEPS + sum(counts), desc="Calibrating", unit="step", disable=not chosen.progress) as bar:
+
+        def denoise(x: Tensor, level: Level) -> Tensor:
+            estimate = torch.cat([denoiser(part, level) for part in x.split(default_batch_size(shape, run.device))])
+            if not estimate.isfinite().all():
+                raise FloatingPointError("The denoiser gave NaN or infinite values. Check its weights and precision.")
+            bar.update()
+            return fine.clip(estimate)
+
+        paths = FinePaths(denoise, source.subspaces.select(None, run.device), noise, levels)
+        fits = {
+            str(n): asdict(paths.fit(n, CONTRAST / n if chosen.contrast is None else chosen.contrast)) for n in counts
+        }
+
+    calibrated = fine.with_defaults(calibration=(scheduler.config.calibration or {}) | fits)
+    pipeline = source.from_pipe(source, scheduler=calibrated).to(run.device)
+    if run.folder is not None:
+        pipeline.save_pretrained(run.folder)
+        run.say(f"Saved to {run.folder}, calibrated for {', '.join(calibrated.config.calibration)} steps.")
+    return pipeline

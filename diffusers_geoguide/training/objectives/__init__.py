@@ -1,0 +1,1 @@
+"""What the training loop minimizes, one file for each kind of net."""

@@ -1,0 +1,92 @@
+"""What training a base starts from: its network, its scheduler, and the loop's defaults."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import FlowMatchEulerDiscreteScheduler, ModelMixin, SchedulerMixin
+
+from ..data.samples import Samples
+from ..models.denoiser import sample_shape
+from ..models.sizing import sized_unet
+from ..models.vector import VectorDenoiser
+from ..options import TrainOptions
+from ..pipelines.loading import Base, load_base
+from ..pipelines.trained import stock_scheduler
+from ..schedulers.bridge import BridgeScheduler
+from ..schedulers.ou import OUFlowScheduler
+
+VECTOR_WIDTH = 128
+# A coordinate that never varies is given this spread, so that samples keep its value.
+CONSTANT_STD = 1e-4
+
+
+def new_scheduler(options: TrainOptions) -> SchedulerMixin:
+    if options.objective == "flow_matching":
+        return FlowMatchEulerDiscreteScheduler()
+    if options.objective == "bridge":
+        return BridgeScheduler(diffusivity=options.bridge_diffusivity)
+    return OUFlowScheduler(
+        beta_schedule=options.ddpm_beta_schedule or "squaredcos_cap_v2",
+        prediction_type=options.prediction_type or "v_prediction",
+        clip_sample=True,
+        trained_lambda=options.fisher_lambda,
+    )
+
+
+def start_from(base: Base, options: TrainOptions) -> tuple[ModelMixin, OUFlowScheduler]:
+    """A float32 copy of the base's denoiser, and its noise schedule without what was fitted to its old weights."""
+    fixed = "objective", "prediction_type", "ddpm_beta_schedule", "model_width"
+    options.refuse(fixed, "the pretrained base settles it")
+    unet, scheduler = load_base(base)
+    channels, *size = sample_shape(unet)
+    if options.resolution is not None and [options.resolution[0], options.resolution[-1]] != size:
+        options.refuse(["resolution"], f"the pretrained base makes samples of size {tuple(size)}")
+    if unet.config.get("out_channels", channels) != channels:
+        raise ValueError("This base also predicts its variance, which further training here would leave stale.")
+    config = stock_scheduler(scheduler.config).config
+    scheduler = OUFlowScheduler.from_config(config, trained_lambda=options.fisher_lambda)
+    return copy.deepcopy(unet).float().requires_grad_(), scheduler
+
+
+def new_denoiser(data: Samples, classes: int, pretrained: ModelMixin | None, options: TrainOptions) -> ModelMixin:
+    """With `classes`, it embeds each of them and then the null class."""
+    embeddings = classes + 1 if classes else None
+    if pretrained is not None:
+        if not classes:
+            return pretrained
+        conditional = type(pretrained)(**{**_arguments(pretrained), "num_class_embeds": embeddings})
+        # The null class starts as the base. The others start far apart, since a low rate could not part them in time.
+        table = conditional.class_embedding.weight.detach().index_fill(0, torch.tensor(classes), 0)
+        conditional.load_state_dict(pretrained.state_dict() | {"class_embedding.weight": table})
+        return conditional
+    if len(data.shape) == 3:
+        return sized_unet(data.shape, options.model_width, embeddings)
+    mean, std = data.store.mean(0, dtype=np.float64), data.store.std(0, dtype=np.float64)
+    std = np.where(std > 0, std, CONSTANT_STD)
+    width = options.model_width or max(VECTOR_WIDTH, 2 * len(mean))
+    return VectorDenoiser(mean.tolist(), std.tolist(), width, num_class_embeds=embeddings)
+
+
+def _arguments(model: ModelMixin) -> dict[str, Any]:
+    return {name: value for name, value in model.config.items() if not name.startswith("_")}
+
+
+def loop_defaults(unet: ModelMixin, pretrained: bool, options: TrainOptions) -> dict[str, Any]:
+    vectors = isinstance(unet, VectorDenoiser)
+    # A wider layer adds up more of Adam's equal steps, so it takes a lower rate.
+    width = unet.config.width / VECTOR_WIDTH if vectors else unet.config.block_out_channels[0] / 32
+    interval = 0 if options.output_dir is None else 500
+    return {
+        "max_train_steps": 3000,
+        "train_batch_size": 256 if vectors else 32,
+        "learning_rate": 3e-3 / max(width, 1) ** 1.5 / (10 if pretrained else 1),
+        "lr_scheduler": "linear",
+        "adam_beta2": 0.99,
+        "weight_decay": 0.01,
+        "max_grad_norm": 1.0,
+        "use_ema": True,
+        "checkpointing_steps": interval,
+        "preview_steps": interval,
+    }
