@@ -1,4 +1,4 @@
-"""Replace the package's bundled CIFAR-10 guidance with a fit: `python examples/bundle_guidance.py FOLDER`."""
+"""Replace the package's bundled CIFAR-10 guidance with a calibrated fit: `python examples/bundle_guidance.py FOLDER`."""
 
 import argparse
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from diffusers_geoguide import GeGMPipeline, load_example
+from diffusers_geoguide import GeGMPipeline, calibrate, load_example
 from diffusers_geoguide.pipelines.loading import EXAMPLE_FOLDER
 
 if __name__ == "__main__":
@@ -20,3 +20,4 @@ if __name__ == "__main__":
     shutil.copytree(folder, EXAMPLE_FOLDER, ignore=shutil.ignore_patterns("unet", "*.png"), dirs_exist_ok=True)
     for path in EXAMPLE_FOLDER.rglob("*.safetensors"):
         save_file({name: tensor.half() for name, tensor in load_file(path).items()}, path, {"format": "pt"})
+    calibrate(load_example()).scheduler.save_pretrained(EXAMPLE_FOLDER / "scheduler")

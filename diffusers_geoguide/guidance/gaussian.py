@@ -10,8 +10,8 @@ from .base import Denoiser, Guidance
 class GaussianContrast(Guidance):
     """Adds `weight * (D - D_all)` to a step. Coarse steps lag behind what the network knows beyond the Gaussian.
 
-    It acts after the solver, whose weights were fitted to the network's own estimates, and never on the last step, since
-    only a later estimate can take back an overshoot.
+    It acts after the solver, whose weights were fitted to the network's own estimates, and never on the last step,
+    since only a later estimate can take back an overshoot.
     """
 
     def __init__(self, everything: Gaussians, weight: float) -> None:
