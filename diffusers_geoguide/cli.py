@@ -31,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser, options: type, skip: Sequence[s
 def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
     source = parser.add_mutually_exclusive_group(required=required)
     source.add_argument("--dataset_name", dest="dataset", help="a Hub id, a folder, a .npy file or sklearn:digits")
-    source.add_argument("--train_data_dir", dest="dataset", type=Path, help="images, with a subfolder for each class")
+    source.add_argument("--train_data_dir", dest="dataset", type=Path, help="images; for labels, a subfolder a class")
 
 
 def _add_pipeline(parser: argparse.ArgumentParser) -> None:

@@ -106,7 +106,9 @@ class LoopOptions(OutputOptions):
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(LoopOptions, DataOptions):
     objective: str = option("diffusion", "the kind of model", choices=("diffusion", "flow_matching", "bridge"))
-    fisher_lambda: float = option(0.0, "the weight of the Fisher penalty; 0 is standard diffusion", float, high=10)
+    fisher_lambda: float | None = option(
+        None, "the weight of the Fisher penalty; by default the base's, or else 0, standard diffusion", float, high=10
+    )
     noise_sampling: str = option("ddpm", "whose noise levels and loss weights to use", choices=("ddpm", "edm"))
     prediction_type: str | None = option(None, "what the network predicts", choices=PREDICTION_TYPES)
     ddpm_beta_schedule: str | None = option(None, "the noise levels of the timesteps", choices=BETA_SCHEDULES)
@@ -122,7 +124,8 @@ class TrainOptions(LoopOptions, DataOptions):
         super().__post_init__()
         if self.objective != "diffusion":
             diffusion = "fisher_lambda", "noise_sampling", "prediction_type", "ddpm_beta_schedule", "class_conditional"
-            self.refuse(diffusion, f"{self.objective} is not score matching")
+            # A lambda of 0 asks for no penalty, and there is none.
+            self.refuse(diffusion[self.fisher_lambda == 0 :], f"{self.objective} is not score matching")
         if self.objective != "bridge":
             self.refuse(["bridge_diffusivity"], f"the objective is {self.objective}")
         if not self.class_conditional:

@@ -19,6 +19,9 @@ from torch import Tensor
 
 Sigma = TypeVar("Sigma", float, Tensor)
 
+# Above this level the state is N(0, I) to within 1%, and a noise prediction's error swamps the denoised estimate.
+PURE_NOISE = 160.0
+
 
 def time_to_sigma(time: float) -> float:
     return math.sqrt(math.expm1(2 * time))

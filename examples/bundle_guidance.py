@@ -1,4 +1,4 @@
-"""Replace the package's bundled CIFAR-10 guidance with a calibrated fit: `python examples/bundle_guidance.py FOLDER`."""
+"""Replace the bundled CIFAR-10 guidance with a calibrated fit: `python examples/bundle_guidance.py FOLDER`."""
 
 import argparse
 import shutil

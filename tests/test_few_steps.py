@@ -146,6 +146,8 @@ def test_a_guided_pipeline_uses_its_calibration_at_eta_0_alone(gegm, dataset):
     assert list(calibrate(fitted, num_inference_steps=2, num_paths=50).scheduler.config.calibration) == ["5", "2"]
     with pytest.raises(ValueError, match="needs no data"):
         calibrate(gegm, dataset)
+    with pytest.raises(ValueError, match="default options"):
+        calibrate(gegm.from_pipe(gegm, scheduler=OUSDEScheduler.from_config(before)))
 
 
 def test_a_new_fit_drops_the_calibration_of_another_gaussian(calibrated, dataset):

@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import diffusers
 import numpy as np
 import pytest
 import torch
@@ -84,6 +85,18 @@ def test_the_lambda_survives_stock_loading_and_a_swap(trained, dataset):
     assert fit_linear(stock, dataset).scheduler.config.trained_lambda == 0.02
 
 
+@pytest.mark.parametrize("name", ["DDPM", "DDIM", "DPMSolverMultistep", "UniPCMultistep", "EulerDiscrete"])
+def test_a_base_trained_with_lambda_works_with_stock_schedulers_swapped_in(trained, name):
+    pipeline = load_pipeline(trained)
+    pipeline.scheduler = getattr(diffusers, f"{name}Scheduler").from_config(pipeline.scheduler.config)
+    assert distance_to_bars(pipeline(60, num_inference_steps=20, generator=seeded(), output_type="pt").images) < 0.17
+
+
+def test_further_training_keeps_the_bases_lambda_unless_told(trained, dataset):
+    tuned = (train_base(dataset, trained, max_train_steps=1, fisher_lambda=weight) for weight in (None, 0))
+    assert [pipeline.scheduler.config.trained_lambda for pipeline in tuned] == [0.02, 0]
+
+
 def test_the_commands_sample_and_calibrate_it(trained, tmp_path):
     model = "--pretrained_model_name_or_path"
     run("calibrate", model, trained, "--num_inference_steps", 5, "--num_paths", 64, "--output_dir", tmp_path / "model")
@@ -116,6 +129,15 @@ def test_a_conditional_model_learns_its_classes_and_the_null_class(base, dataset
     assert accuracy(pipeline) > 0.9
     unguided = pipeline([0] * 90, 0, generator=seeded(), output_type="pt").images
     assert judge(unguided).bincount().min() > 10 and distance_to_bars(unguided) < 0.15
+
+
+def test_a_class_with_no_images_keeps_its_id(tmp_path):
+    train_base(bars_dataset((4, 0, 4)), class_conditional=True, output_dir=tmp_path / "trained", **BRIEF)
+    load_pipeline(tmp_path / "trained").save_pretrained(tmp_path / "saved")
+    pipeline = load_pipeline(tmp_path / "saved")
+    assert pipeline.class_names[:3] == NAMES
+    with pytest.raises(ValueError, match="'column' had no images"):
+        pipeline(1)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +190,7 @@ def folder_of(root, sizes, mode="RGB"):
     [
         ([(28, 28)] * 3, "L", None, (1, 28, 28)),
         ([(20, 12)] * 3, "RGB", None, (3, 12, 20)),
+        ([(32, 8), (33, 8), (32, 8)], "RGB", None, (3, 8, 32)),
         ([(15, 15)] * 3, "P", None, (3, 16, 16)),
         ([(16, 40), (30, 16), (16, 16)], "RGBA", None, (3, 16, 16)),
         ([(200, 100)] * 3, "RGB", None, (3, 32, 64)),
@@ -177,6 +200,25 @@ def folder_of(root, sizes, mode="RGB"):
 def test_the_unet_is_sized_to_the_images(tmp_path, sizes, mode, resolution, shape):
     pipeline = train_base(folder_of(tmp_path, sizes, mode), resolution=resolution, **BRIEF)
     assert sample_shape(pipeline.unet) == pipeline(num_inference_steps=1, output_type="pt").images.shape[1:] == shape
+
+
+def test_a_runs_own_previews_are_not_data(tmp_path, capsys):
+    options = BRIEF | {"output_dir": folder_of(tmp_path, [(8, 8)] * 3) / "out", "progress": True}
+    train_base(tmp_path, **options)
+    train_base(tmp_path, resume_from_checkpoint="latest", **options)
+    assert capsys.readouterr().out.count("3 images of shape") == 2
+
+
+def test_unlabelled_folders_lose_no_image_and_keep_the_test_split_out(tmp_path, capsys):
+    for name, count in ("train", 3), ("test", 2):
+        (tmp_path / name).mkdir()
+        folder_of(tmp_path / name, [(8, 8)] * count)
+    train_base(tmp_path, **BRIEF | {"progress": True})
+    with pytest.raises(ValueError, match="look like splits"):
+        train_base(folder_of(tmp_path, [(8, 8)] * 4))
+    (tmp_path / "metadata.csv").write_text("file_name\n0.png\n1.png\n")
+    train_base(tmp_path, **BRIEF | {"progress": True})
+    assert [line[:8] for line in capsys.readouterr().out.splitlines()] == ["3 images", "2 images"]
 
 
 def test_idx_files_are_read(tmp_path):
@@ -211,6 +253,8 @@ def test_bad_options_are_refused(dataset, options, message):
 def test_bad_data_is_refused(base, dataset):
     with pytest.raises(ValueError, match="Row 1"):
         train_base(np.array([[0.0, 1.0], [np.nan, 2.0]]))
+    with pytest.raises(ValueError, match="one column of lists"):
+        train_base(Dataset.from_dict({"x": [1.0, 2.0], "y": [0.0, 1.0]}), image_column="x")
     with pytest.raises(ValueError, match="holds vectors"):
         train_base(np.eye(3), base)
     with pytest.raises(ValueError, match=r"size \(8, 8\)"):

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 from toys import bars_dataset
 
-from diffusers_geoguide import fit_classifier, fit_gegm, load_pipeline, train_base
+from diffusers_geoguide import fit_classifier, fit_gegm, fit_linear, load_pipeline, train_base
 from diffusers_geoguide.data.samples import ShuffledEpochs
 from diffusers_geoguide.training.state import TrainingState
 
@@ -215,6 +215,37 @@ def test_a_model_is_never_overwritten_unasked(data, base_folder, tmp_path):
     assert files == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     train_base(data, output_dir=tmp_path / "done", overwrite_output_dir=True, **SMALL | {"max_train_steps": 2})
     assert steps_kept(tmp_path / "done") == [2]
+
+
+def test_no_checkpoint_or_base_is_lost_unasked(data, base_folder, tmp_path):
+    options = SMALL | {"output_dir": tmp_path, "checkpointing_steps": 5}
+    train_base(data, **options)
+    with pytest.raises(FileExistsError, match="checkpoint-10"):
+        train_base(data, resume_from_checkpoint="checkpoint-5", **options)
+    with pytest.raises(ValueError, match="the same"):
+        train_base(torch.ones(4, 2), overwrite_output_dir=True, **options)
+    with pytest.raises(ValueError, match="the base's own folder"):
+        fit_gegm(tmp_path, data, output_dir=tmp_path, overwrite_output_dir=True)
+    assert steps_kept(tmp_path) == [5, 10]
+
+    (tmp_path / "other" / "checkpoint-5").mkdir(parents=True)
+    (tmp_path / "other" / "checkpoint-5" / "optimizer.bin").touch()
+    with pytest.raises(FileExistsError, match="checkpoint-5"):
+        train_base(data, resume_from_checkpoint="latest", **options | {"output_dir": tmp_path / "other"})
+
+
+def test_overwriting_leaves_nothing_that_a_resume_could_mistake(data, base, tmp_path):
+    for name, steps in ("long", 8), ("short", 2):
+        train_base(data, output_dir=tmp_path / name, checkpointing_steps=2, **SMALL | {"max_train_steps": steps})
+    folder, resume = tmp_path / "long", str(tmp_path / "short" / "checkpoint-2")
+    options = SMALL | {"max_train_steps": 4, "output_dir": folder}
+    train_base(data, resume_from_checkpoint=resume, overwrite_output_dir=True, **options)
+    assert steps_kept(folder) == [4] and [path.name for path in folder.glob("previews/*")] == ["step-000004.png"]
+
+    fit_linear(base, data, output_dir=folder, overwrite_output_dir=True, num_background=0)
+    assert not (folder / "training.json").exists()
+    with pytest.raises(FileExistsError, match="model_index"):
+        train_base(data, resume_from_checkpoint="latest", **options)
 
 
 def test_a_run_that_diverges_saves_nothing(data, tmp_path, monkeypatch):

@@ -14,12 +14,21 @@ SPLIT_NAMES = {"train", "test", "val", "valid", "validation"}
 SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|val|eval)(ing|set|id|idation|uation)?(?![a-z])")
 
 
+def _is_output(folder: Path) -> bool:
+    """Whether a run wrote here. Its previews are not data."""
+    return (folder / "model_index.json").is_file() or any(folder.glob("previews/step-*.png"))
+
+
 def visible_files(folder: Path) -> list[Path]:
-    """Every file below `folder`, in a fixed order, without hidden files and folders."""
+    """Every file below `folder`, in a fixed order, without hidden ones and the output folders of runs."""
     files = []
     for path in sorted(folder.iterdir()):
-        if not path.name.startswith(".") and path.name != "__MACOSX":
-            files += visible_files(path) if path.is_dir() else [path]
+        if path.name.startswith(".") or path.name == "__MACOSX":
+            continue
+        if not path.is_dir():
+            files.append(path)
+        elif not _is_output(path):
+            files += visible_files(path)
     return files
 
 
@@ -55,9 +64,12 @@ def read_image_folder(root: Path, labelled: bool) -> DatasetDict:
     nested = [name for name in groups if len(inner[name]) > 1]
     # `train/` is a class among `bus/` and `car/`, and a split when it holds classes and stands alone or beside a split.
     holds_classes = bool(splits.keys() & nested) and (len(splits) > 1 or len(groups) == 1)
-    if holds_classes or (not labelled and len(splits) == len(groups) > 1):
+    only_splits = len(splits) > 1 and sum(map(len, splits.values())) == len(files)
+    if holds_classes or (only_splits and not labelled):
         return DatasetDict({name.lower(): _read_classes(root / name, paths) for name, paths in splits.items()})
     if not labelled:
+        if len(named := [name for name in groups if SPLIT_WORD.search(name.lower())]) > 1:
+            raise ValueError(f"In {root}, {named} look like splits. Give the one folder to train on.")
         return DatasetDict(train=_read_classes(root, files))
     if doubtful := [name for name in nested if SPLIT_WORD.search(name.lower())]:
         raise ValueError(

@@ -42,11 +42,6 @@ class LabelledImages(Samples):
             self, store=store, rows=rows, labels=labels, class_names=[*self.class_names, ""], has_background=True
         )
 
-    def without_empty_classes(self) -> Self:
-        """The other classes keep their order, and are numbered anew."""
-        present, labels = self.labels.unique(return_inverse=True)
-        return replace(self, labels=labels, class_names=[self.class_names[label] for label in present])
-
     def hold_out(self, one_in: int, generator: torch.Generator) -> tuple["LabelledImages", "LabelledImages"]:
         """Split off one in every `one_in` images of each class. A smaller class gives up none."""
         shuffled = self.subset(torch.randperm(len(self), generator=generator))

@@ -14,7 +14,9 @@ FILE_NAMES = ("metadata.csv", "metadata.jsonl")
 def _read(path: Path) -> Dataset:
     try:
         if path.suffix == ".csv":  # Every cell is text, so that classes such as "NA" and "007" keep their names.
-            table = pd.read_csv(path, sep=None, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig")
+            # pandas' own guess would split a lone `file_name` at a letter.
+            separator = chr(max(b",;\t|", key=path.read_bytes().partition(b"\n")[0].count))
+            table = pd.read_csv(path, sep=separator, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig")
             table = table.fillna("").map(str.strip).rename(columns=str.strip)
         else:
             table = pd.read_json(path, lines=True, dtype=False, convert_dates=False, encoding="utf-8-sig")

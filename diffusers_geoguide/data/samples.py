@@ -1,6 +1,8 @@
 """Images or vectors, decoded once into a temporary file."""
 
 import hashlib
+import math
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -104,6 +106,9 @@ def _vectors(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequ
 
 
 def new_store(count: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray:
+    needed, folder = count * math.prod(shape) * np.dtype(dtype).itemsize, tempfile.gettempdir()
+    if needed > shutil.disk_usage(folder).free:  # A mapped file that fills its disk kills the process.
+        raise OSError(f"The data needs {needed / 1e9:.1f} GB in {folder}. Lower `max_images`, or set TMPDIR.")
     with tempfile.TemporaryFile() as file:
         return np.memmap(file, dtype, "w+", shape=(count, *shape))
 
@@ -130,12 +135,12 @@ def open_samples(source: Source, options: DataOptions, labelled: bool = False) -
 
 
 def native_shape(dataset: Dataset, column: str) -> tuple[int, ...]:
-    """The vectors' size; or the images' channels, and their size if a spread of them agree on it, else the least."""
+    """The vectors' size; or the images' channels, and the median height and width of a spread of them."""
     if holds_vectors(dataset.features[column]):
         return (len(dataset[0][column] or ()),)
     rows = np.arange(len(dataset))
-    sizes = {picture.size for picture in _pictures(dataset, column, rows[:: max(1, len(rows) // SIZE_PROBES)])}
-    width, height = sizes.pop() if len(sizes) == 1 else [int(np.median([min(size) for size in sizes]))] * 2
+    sizes = [picture.size for picture in _pictures(dataset, column, rows[:: max(1, len(rows) // SIZE_PROBES)])]
+    width, height = np.median(sizes, axis=0).astype(int).tolist()
     return 1 if all(map(is_grey, _pictures(dataset, column, rows))) else 3, height, width
 
 

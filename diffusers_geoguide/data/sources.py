@@ -82,7 +82,11 @@ def find_sample_column(dataset: Dataset, given: str | None) -> str:
     typed = _columns_of(dataset, Image)
     if not typed and not set(usual) & set(dataset.column_names):
         typed = [name for name, feature in dataset.features.items() if holds_vectors(feature)]
-    return _find_column(dataset, "image_column", given, typed, usual)
+    column = _find_column(dataset, "image_column", given, typed, usual)
+    feature = dataset.features[column]
+    if isinstance(feature, Value) and not feature.dtype.endswith(("string", "binary")):
+        raise ValueError(f"Column {column!r} holds {feature.dtype}. Give images, or vectors as one column of lists.")
+    return column
 
 
 def find_label_column(dataset: Dataset, given: str | None) -> str:

@@ -19,8 +19,7 @@ from ..checks import check_count, check_number
 from ..models.denoiser import NetworkDenoiser, data_units, sample_shape
 from ..pipelines.generation import default_batch_size
 from ..pipelines.loading import Base, load_base
-from ..process import Level, denoised_to_score, sigma_to_time, signal_scale
-from ..schedulers.ou import PURE_NOISE
+from ..process import PURE_NOISE, Level, denoised_to_score, sigma_to_time, signal_scale
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
@@ -33,8 +32,10 @@ class _ScoreField:
     def __init__(self, base: Base, data: Any, batch_size: int | None, seed: int) -> None:
         check_count("seed", seed, low=0)
         unet, scheduler = load_base(base)
-        self.denoiser, self.schedule = NetworkDenoiser(unet, scheduler.config), scheduler.schedule
+        self.denoiser, self.schedule = NetworkDenoiser(unet, scheduler), scheduler.schedule
         self.device, self.generator = unet.device, torch.Generator().manual_seed(seed)
+        if not isinstance(data, Tensor | np.ndarray):
+            raise TypeError(f"`data` is a {type(data).__name__}; give a tensor or array, as from output_type='pt'.")
         values, shape = torch.as_tensor(data).detach().cpu(), sample_shape(unet)
         if values.shape[1:] != shape or not len(values):
             raise ValueError(f"`data` has shape {tuple(values.shape)}; this base needs (count, *{shape}).")

@@ -1,14 +1,22 @@
 """One interface to a base's network, whatever it predicts: `denoiser(x, level)` is the denoised estimate."""
 
 import hashlib
-from collections.abc import Mapping
 from typing import Any
 
 import torch
-from diffusers import ModelMixin
+from diffusers import ModelMixin, SchedulerMixin
 from torch import Tensor
 
-from ..process import Level, denoised_to_output, output_to_denoised, shrink_score, signal_scale, unshrink_score
+from ..process import (
+    PURE_NOISE,
+    Level,
+    NoiseSchedule,
+    denoised_to_output,
+    output_to_denoised,
+    shrink_score,
+    signal_scale,
+    unshrink_score,
+)
 from .vector import VectorDenoiser
 
 
@@ -43,12 +51,17 @@ class NetworkDenoiser:
     It calls `unet` in its own precision and answers in that of `x`. `conditions` are the call's default keywords.
     """
 
-    def __init__(self, unet: ModelMixin, scheduler_config: Mapping[str, Any], **conditions: Any) -> None:
-        self.unet, self.conditions, self.dtype = unet, conditions, unet.dtype
-        self.prediction_type = scheduler_config["prediction_type"]
-        self.trained_lambda = scheduler_config.get("trained_lambda", 0.0)
+    def __init__(self, unet: ModelMixin, scheduler: SchedulerMixin, **conditions: Any) -> None:
+        self.unet, self.scheduler, self.conditions, self.dtype = unet, scheduler, conditions, unet.dtype
+        self.prediction_type = scheduler.config["prediction_type"]
+        self.trained_lambda = scheduler.config.get("trained_lambda", 0.0)
 
     def __call__(self, x: Tensor, level: Level, **conditions: Any) -> Tensor:
+        if self.trained_lambda and level.sigma > PURE_NOISE:
+            # Taking the shrink out multiplies the network's error by `sigma`, and the state is the same noise anyway.
+            timestep = float(NoiseSchedule(self.scheduler.alphas_cumprod).sigma_to_timestep(PURE_NOISE))
+            x = x * (signal_scale(level.sigma) / signal_scale(PURE_NOISE))
+            level = Level(PURE_NOISE, level.sigma_next, x.new_full((), timestep))
         state = (x * signal_scale(level.sigma)).to(self.dtype)
         output = self.unet(state, level.timestep, **(self.conditions | conditions)).sample.to(x.dtype)
         channels = x.shape[1]

@@ -63,7 +63,7 @@ class GuidedPipeline(SavedPipeline):
         return plan_levels(self.scheduler, steps, self._execution_device), []
 
     def _denoiser(self, batch_size: int) -> NetworkDenoiser:
-        return NetworkDenoiser(self.unet, self.scheduler.config)
+        return NetworkDenoiser(self.unet, self.scheduler)
 
     @property
     def class_names(self) -> list[str]:

@@ -13,7 +13,7 @@ from ..guidance.gradient import net_potential
 from ..guidance.target import Target
 from ..models.manifold_net import ManifoldNet
 from ..models.subspaces import ClassSubspaces
-from ..schedulers.ou import PURE_NOISE
+from ..process import PURE_NOISE
 from .fitted import FittedPipeline
 from .settings import Settings
 

@@ -12,7 +12,7 @@ from ..guidance.base import Guidance
 from ..guidance.classifier_free import ClassifierFree
 from ..guidance.target import Classes, Target
 from ..models.denoiser import NetworkDenoiser
-from ..schedulers.ou import PURE_NOISE
+from ..process import PURE_NOISE
 from .base import GuidedPipeline
 from .settings import Settings
 
@@ -20,7 +20,8 @@ from .settings import Settings
 class ClassifierFreeGuidancePipeline(GuidedPipeline):
     """Guides a class-conditional UNet that was trained with label dropout.
 
-    `id2label` names every class embedding but one, and that one is the null class.
+    `id2label` names every class embedding but one, and that one is the null class. `unseen_ids` are the classes that
+    had no images in training.
     """
 
     methods = ("classifier_free",)
@@ -32,6 +33,7 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
         id2label: Mapping[Any, str] | None = None,
         settings: dict[str, Any] | None = None,
         format_version: int = FORMAT_VERSION,
+        unseen_ids: list[int] | None = None,
     ) -> None:
         embeddings = unet.config.get("num_class_embeds")
         if not embeddings:
@@ -45,9 +47,11 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
                 f"`id2label` names ids {sorted(names)}; it must name all of the UNet's ids, 0 to {embeddings - 1}, "
                 "except the null class."
             )
-        self._classes = Classes([names.get(index, "") for index in range(embeddings)], frozenset(unnamed))
+        (self._null_id,) = unnamed
+        unfitted = frozenset(unnamed.union(unseen_ids or ()))
+        self._classes = Classes([names.get(index, "") for index in range(embeddings)], unfitted)
         super().__init__(settings, format_version, unet=unet, scheduler=scheduler)
-        self.register_to_config(id2label=names)
+        self.register_to_config(id2label=names, unseen_ids=unseen_ids)
 
     @property
     def classes(self) -> Classes:
@@ -57,9 +61,8 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
         return replace(super()._default_settings(), strength=2.0, guided_sigma_min=0.0, guided_sigma_max=PURE_NOISE)
 
     def _denoiser(self, batch_size: int) -> NetworkDenoiser:
-        (null_id,) = self.classes.unfitted
-        null = torch.full((batch_size,), null_id, device=self._execution_device)
-        return NetworkDenoiser(self.unet, self.scheduler.config, class_labels=null)
+        null = torch.full((batch_size,), self._null_id, device=self._execution_device)
+        return NetworkDenoiser(self.unet, self.scheduler, class_labels=null)
 
     def _terms(self, target: Target, gain: float) -> list[Guidance]:
         return [self._windowed(ClassifierFree(target, gain * self.settings.strength))]

@@ -77,7 +77,10 @@ def load_pipeline(folder: str | os.PathLike[str], **kwargs: Any) -> SavedPipelin
     if name is None:
         raise FileNotFoundError(f"{folder} is not a folder with a saved pipeline. Make one with `geoguide fit`.")
     if not is_ours(folder):
-        raise ValueError(f"{folder} holds a {name}, which has no class guidance. Fit some with `geoguide fit`.")
+        raise ValueError(
+            f"{folder} holds a {name}, which has no class guidance. Fit some with `geoguide fit`, or prepare it for "
+            "unguided sampling with `geoguide calibrate`."
+        )
     return (PIPELINES[name].from_pretrained if name in PIPELINES else load_trained)(folder, **kwargs)
 
 

@@ -46,6 +46,8 @@ def load_trained(folder: Path, **kwargs: Any) -> SavedPipeline:
     """The package's own pipeline for the stock one that `save_trained` wrote."""
     record = json.loads((folder / RECORD_FILE).read_text())
     check_format_version(record["format_version"])
+    if components := kwargs.keys() & {"unet", "scheduler", "subspaces"}:
+        raise ValueError(f"A training folder is loaded whole. Set `pipe.{min(components)}` afterwards.")
     kwargs = {"use_safetensors": True, **kwargs}
     unet = UNet2DModel.from_pretrained(folder / "unet", **kwargs)
     config = DDPMScheduler.load_config(folder / "scheduler")
@@ -53,5 +55,6 @@ def load_trained(folder: Path, **kwargs: Any) -> SavedPipeline:
         return TransportPipeline(unet, FlowMatchEulerDiscreteScheduler.from_config(config))
     scheduler = OUFlowScheduler.from_config(config)
     if record["class_names"]:
-        return ClassifierFreeGuidancePipeline(unet, scheduler, dict(enumerate(record["class_names"])))
+        names = dict(enumerate(record["class_names"]))
+        return ClassifierFreeGuidancePipeline(unet, scheduler, names, unseen_ids=record["unseen_ids"])
     return UnguidedPipeline(unet, scheduler, ClassSubspaces.from_pretrained(folder / "subspaces", use_safetensors=True))

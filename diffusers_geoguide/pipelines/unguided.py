@@ -72,5 +72,5 @@ class UnguidedPipeline(LabelFreePipeline):
     def _sample(self, noise: Tensor, steps: int, generator: Any) -> Tensor:
         settings = Settings.from_scales(DataScales.from_subspaces(self.subspaces), "")
         levels, start = plan_from_gaussian(self.scheduler, self.subspaces, settings, steps, noise.device, unguided=True)
-        denoiser = NetworkDenoiser(self.unet, self.scheduler.config)
+        denoiser = NetworkDenoiser(self.unet, self.scheduler)
         return sample(denoiser, self.scheduler, Combined(start), levels, noise, generator, self.progress_bar)

@@ -18,6 +18,7 @@ from ..checks import check_choice, check_count, check_generators, check_number
 from ..formats import FORMAT_VERSION, check_format_version
 from ..options import PREDICTION_TYPES
 from ..process import (
+    PURE_NOISE,
     NoiseSchedule,
     output_to_denoised,
     per_sample,
@@ -31,11 +32,6 @@ from ..process import (
 from .calibration import MEMORY, Calibration
 from .solvers import SOLVERS, default_lambda
 from .spacing import SPACINGS
-
-# Above this level the state is N(0, I) to within 1%, and a noise prediction's error swamps the denoised estimate.
-PURE_NOISE = 160.0
-# The options that say how to sample. A calibration applies only while they are all as here.
-SAMPLING_DEFAULTS = {"solver": "exponential", "spacing": None, "T": None, "delta": None, "fisher_lambda": None}
 
 
 class OUFlowScheduler(SchedulerMixin, ConfigMixin):
@@ -90,6 +86,9 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         check_number("trained_lambda", trained_lambda)
         check_number("fisher_lambda", 0.0 if fisher_lambda is None else fisher_lambda)
         self._solve, self._space = SOLVERS[solver], SPACINGS[spacing]
+        choices = self.stochasticity, solver, spacing, T, delta, fisher_lambda
+        # A calibration applies only to the scheduler that it was fitted for.
+        self.is_default = choices == (0, "exponential", "karras", None, None, None)
         self.alphas_cumprod = DDPMScheduler(
             num_train_timesteps=num_train_timesteps,
             beta_start=beta_start,
@@ -121,7 +120,8 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
 
     def with_defaults(self, calibration: dict[str, dict[str, Any]] | None = None) -> "OUFlowScheduler":
         """The default ODE solver for the same base, with only this `calibration`."""
-        return OUFlowScheduler.from_config(self.config, **SAMPLING_DEFAULTS, calibration=calibration)
+        unset = dict.fromkeys(["spacing", "T", "delta", "fisher_lambda"])
+        return OUFlowScheduler.from_config(self.config, solver="exponential", **unset, calibration=calibration)
 
     def set_timesteps(
         self,
@@ -142,8 +142,7 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         """
         check_count("num_inference_steps", num_inference_steps, high=len(self.schedule))
         config, steps = self.config, num_inference_steps
-        as_fitted = not self.stochasticity and all(config[name] == value for name, value in SAMPLING_DEFAULTS.items())
-        fitted = (config.calibration or {}).get(str(steps)) if use_calibration and as_fitted else None
+        fitted = (config.calibration or {}).get(str(steps)) if use_calibration and self.is_default else None
         self.active_calibration = None if fitted is None else Calibration(**fitted)
         if self.active_calibration is None:
             variances = photograph_spectrum(3 * 32 * 32) if spectrum is None else spectrum

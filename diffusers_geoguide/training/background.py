@@ -37,7 +37,7 @@ def coverage_gap(
     difference has no affine part. This is the mean square of that part, over that of the Gaussian's estimate.
     """
     device, count = unet.device, affordable(images.shape, 80, 500)
-    gaussian, denoiser = subspaces.select(None, device), NetworkDenoiser(unet, scheduler.config)
+    gaussian, denoiser = subspaces.select(None, device), NetworkDenoiser(unet, scheduler)
     timestep, sigmas = scheduler.schedule.snap(
         torch.tensor([GAP_LEVEL * DataScales.from_spectrum(subspaces.spectrum()).noise])
     )

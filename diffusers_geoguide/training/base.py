@@ -45,8 +45,7 @@ def _read_data(source: Source, shape: tuple[int, ...] | None, options: TrainOpti
         options.refuse(["resolution", "random_flip"], "the data are vectors")
     if not options.class_conditional:
         return load_samples(dataset, column, shape, options.max_images, options)
-    data = read_labelled(dataset, shape, options, options.max_images or len(dataset), options.seed)
-    return data.without_empty_classes()
+    return read_labelled(dataset, shape, options, options.max_images or len(dataset), options.seed)
 
 
 def _objective(scheduler: SchedulerMixin, data_std: float, run: Run[TrainOptions]) -> Callable[..., Tensor]:
@@ -56,7 +55,7 @@ def _objective(scheduler: SchedulerMixin, data_std: float, run: Run[TrainOptions
     if isinstance(scheduler, BridgeScheduler):
         return BridgeMatching(config.num_train_timesteps, config.diffusivity)
     sigmas = torch.from_numpy(scheduler.schedule.sigmas).to(run.device, torch.float32)
-    return ScoreMatching(sigmas, config.prediction_type, options.noise_sampling, data_std, options.fisher_lambda)
+    return ScoreMatching(sigmas, config.prediction_type, options.noise_sampling, data_std, config.trained_lambda)
 
 
 @torch.inference_mode(False)
@@ -69,19 +68,23 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
         base: A pipeline to start from, or its Hub id or folder. It is copied, not changed.
         options: The fields of `TrainOptions`. With `output_dir`, a stock diffusers pipeline is saved there.
     """
-    started, run = time.perf_counter(), Run(TrainOptions(**options))
+    started, run = time.perf_counter(), Run(TrainOptions(**options), base)
     chosen = run.options
     with seeded(chosen.seed, run.device):
         unet, scheduler = (None, new_scheduler(chosen)) if base is None else start_from(base, chosen)
         data = _read_data(dataset, None if unet is None else sample_shape(unet), chosen)
-        class_names = data.class_names if isinstance(data, LabelledImages) else []
+        class_names, counts = (
+            (data.class_names, data.class_counts.tolist()) if isinstance(data, LabelledImages) else ([], [])
+        )
         origin = None if unet is None else weights_digest(unet)
         unet = new_denoiser(data, len(class_names), unet, chosen).to(run.device)
+    unseen = [index for index, count in enumerate(counts) if not count]
     if len(data.shape) == 1 and chosen.objective == "diffusion":
         scheduler.register_to_config(clip_sample=False)
     data = data.in_units(*data_units(unet))
     run.say(f"{data.describe()} The {type(unet).__name__} has {unet.num_parameters():,} weights.")
-    run.settle(loop_defaults(unet, base is not None, chosen), data=data.digest(), base=origin)
+    defaults = loop_defaults(unet, base is not None, chosen) | {"fisher_lambda": scheduler.config.get("trained_lambda")}
+    run.settle(defaults, data=data.digest(), base=origin)
 
     generator = torch.Generator().manual_seed(chosen.seed)
     some = data.subset(torch.randperm(len(data), generator=generator)[: FitOptions.max_images])
@@ -100,7 +103,7 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
         if chosen.objective != "diffusion":
             return TransportPipeline(model, scheduler)
         if class_names:
-            return ClassifierFreeGuidancePipeline(model, scheduler, dict(enumerate(class_names)))
+            return ClassifierFreeGuidancePipeline(model, scheduler, dict(enumerate(class_names)), unseen_ids=unseen)
         return UnguidedPipeline(model, scheduler, gaussian)
 
     def preview(model: ModelMixin) -> Image.Image:
@@ -110,7 +113,9 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
     pipeline = sampler(unet.to(memory_format=torch.contiguous_format))
     if run.folder is not None:
         cost = {"seconds": round(time.perf_counter() - started, 1), "device": run.device.type}
-        record = {**run.setup, "num_processes": run.accelerator.num_processes, "class_names": class_names, **cost}
+        classes = {"class_names": class_names, "unseen_ids": unseen}
+        record = {**run.setup, "num_processes": run.accelerator.num_processes, **classes, **cost}
+        run.discard_earlier(export=True)
         save_trained(pipeline, run.folder, record)
         preview(unet).save(run.folder / "preview.png")
         run.say(f"Saved to {run.folder}, with samples in preview.png.")

@@ -57,7 +57,7 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
         dataset: For a base with no Gaussian start yet, images to fit one on. By default the base's own samples.
         options: The fields of `CalibrationOptions`. With `output_dir`, the pipeline is saved there.
     """
-    run = Run(CalibrationOptions(**options))
+    run = Run(CalibrationOptions(**options), base)
     chosen, generator = run.options, torch.Generator().manual_seed(run.options.seed)
     source: Any = load_pipeline(base) if isinstance(base, str | os.PathLike) and is_ours(base) else base
     unet, scheduler = load_base(source)
@@ -66,6 +66,11 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
         source = UnguidedPipeline(unet, scheduler, _gaussian(unet, scheduler, dataset, chosen, generator))
     elif dataset is not None:
         raise ValueError("This pipeline has its Gaussian start already, so it needs no data. Leave the data set out.")
+    elif not (isinstance(source.scheduler, OUFlowScheduler) and source.scheduler.is_default):
+        raise ValueError(
+            "A calibration serves only OUFlowScheduler with its default options, and this pipeline has another. Set "
+            "`pipe.scheduler = OUFlowScheduler.from_config(pipe.scheduler.config).with_defaults()` first."
+        )
 
     shape, scales = sample_shape(unet), DataScales.from_subspaces(source.subspaces)
     fine = scheduler.with_defaults()
@@ -73,7 +78,7 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
         fine, FINE_STEPS, run.device, sigma_max=FINE_TOP * scales.noise, sigma_min=FINE_BOTTOM * scales.std
     )
     noise = torch.randn(chosen.num_paths or affordable(shape, 48, 2000), *shape, generator=generator).to(run.device)
-    denoiser, counts = NetworkDenoiser(unet, fine.config), sorted(set(chosen.num_inference_steps))
+    denoiser, counts = NetworkDenoiser(unet, fine), sorted(set(chosen.num_inference_steps))
     with tqdm(total=FINE_STEPS + sum(counts), desc="Calibrating", unit="step", disable=not chosen.progress) as bar:
 
         def denoise(x: Tensor, level: Level) -> Tensor:
@@ -91,6 +96,7 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
     calibrated = fine.with_defaults(calibration=(scheduler.config.calibration or {}) | fits)
     pipeline = source.from_pipe(source, scheduler=calibrated).to(run.device)
     if run.folder is not None:
+        run.discard_earlier(export=True)
         pipeline.save_pretrained(run.folder)
         run.say(f"Saved to {run.folder}, calibrated for {', '.join(calibrated.config.calibration)} steps.")
     return pipeline

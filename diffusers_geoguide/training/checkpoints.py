@@ -40,12 +40,27 @@ class Checkpoint:
 
 def list_checkpoints(root: Path) -> dict[int, Path]:
     """By rising step, whole or not."""
-    matches = ((re.fullmatch(r"checkpoint-(\d+)", path.name), path) for path in root.iterdir() if path.is_dir())
+    matches = ((re.fullmatch(r"checkpoint-(\d+)", path.name), path) for path in root.glob("checkpoint-*/"))
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def latest_checkpoint(root: Path) -> Checkpoint | None:
-    return next(filter(None, map(Checkpoint.open, reversed(list_checkpoints(root).values()))), None)
+def is_damaged(folder: Path) -> bool:
+    """Whether `folder` holds nothing of use: neither a whole checkpoint, nor the files of another program's."""
+    return Checkpoint.open(folder) is None and all(path.name == STATE_FILE for path in folder.glob("[!.]*"))
+
+
+def find_checkpoint(resume: str | None, root: Path | None) -> Checkpoint | None:
+    """The newest whole one in `root` for "latest", which may be none; or else the one that is named."""
+    if resume is None:
+        return None
+    if resume == "latest":
+        places = [] if root is None else [*reversed(list_checkpoints(root).values())]
+    else:
+        places = [Path(resume).expanduser()] if root is None else [root / resume, Path(resume).expanduser()]
+    found = next(filter(None, map(Checkpoint.open, places)), None)
+    if found is None and resume != "latest":
+        raise FileNotFoundError(f"{resume} is not a whole checkpoint. Resume from 'latest' to find one.")
+    return found
 
 
 def save_checkpoint(root: Path, tensors: dict[str, Tensor], record: dict[str, Any], limit: int | None) -> None:
@@ -61,5 +76,5 @@ def save_checkpoint(root: Path, tensors: dict[str, Tensor], record: dict[str, An
     staging.rename(folder)
     if limit is not None:
         earlier = [path for step, path in list_checkpoints(root).items() if step <= record["step"]]
-        for path in set(earlier) - set([path for path in earlier if Checkpoint.open(path)][-limit:]):
+        for path in [*filter(is_damaged, earlier), *[*filter(Checkpoint.open, earlier)][:-limit]]:
             shutil.rmtree(path)

@@ -72,7 +72,7 @@ def _choose_taps(unet: torch.nn.Module, options: NetOptions) -> list[str]:
 @torch.inference_mode(False)
 def _fit(kind: Callable[..., Pipeline], base: Base, dataset: Source, options: FitOptions) -> Pipeline:
     started = time.perf_counter()
-    run: Run[Any] = Run(options)
+    run: Run[Any] = Run(options, base)
     unet, scheduler = load_base(base)
     scheduler.register_to_config(calibration=None)  # It was fitted for another Gaussian start.
     taps = _choose_taps(unet, options) if isinstance(options, NetOptions) else []
@@ -107,6 +107,7 @@ def _fit(kind: Callable[..., Pipeline], base: Base, dataset: Source, options: Fi
     pipeline = kind(unet, scheduler, subspaces, *nets)
 
     if run.folder is not None:
+        run.discard_earlier(export=True)
         pipeline.save_pretrained(run.folder)
         report |= {"num_background": len(background or ()), "held_out": bands}
         cost = {"seconds": round(time.perf_counter() - started, 1), "device": run.device.type}

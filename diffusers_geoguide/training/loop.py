@@ -51,6 +51,7 @@ def _save_preview(state: TrainingState, preview: Preview, run: Run[Any]) -> None
         return
     picture = preview(state.result.eval())
     state.model.train()
+    run.discard_earlier()
     (run.folder / "previews").mkdir(exist_ok=True)
     picture.save(run.folder / "previews" / f"step-{state.step:06d}.png")
     for tracker in run.accelerator.trackers:
@@ -87,6 +88,7 @@ def train(model: nn.Module, batch_loss: BatchLoss, run: Run[Any], preview: Previ
                 bar.set_postfix(loss=loss.item())
                 accelerator.log({"loss": loss.item(), "learning_rate": rate}, step=state.step)
             if run.folder is not None and due(options.checkpointing_steps):
+                run.discard_earlier()
                 tensors, record = state.save()
                 save_checkpoint(run.folder, tensors, record | {"setup": run.setup}, options.checkpoints_total_limit)
             if due(options.preview_steps):

@@ -30,7 +30,7 @@ def draw_from_base(
 ) -> Samples:
     """Every process gets the same samples."""
     shape, device, parts = sample_shape(unet), unet.device, []
-    denoiser, scheduler = NetworkDenoiser(unet, scheduler.config), scheduler.with_defaults()
+    denoiser, scheduler = NetworkDenoiser(unet, scheduler), scheduler.with_defaults()
     size = default_batch_size(shape, device)
     for start in tqdm(range(0, count, size), desc="Sampling the base", unit="batch", disable=not progress):
         noise = torch.randn(min(size, count - start), *shape, generator=generator).to(device)

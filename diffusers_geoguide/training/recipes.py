@@ -31,7 +31,7 @@ def new_scheduler(options: TrainOptions) -> SchedulerMixin:
         beta_schedule=options.ddpm_beta_schedule or "squaredcos_cap_v2",
         prediction_type=options.prediction_type or "v_prediction",
         clip_sample=True,
-        trained_lambda=options.fisher_lambda,
+        trained_lambda=options.fisher_lambda or 0.0,
     )
 
 
@@ -46,7 +46,8 @@ def start_from(base: Base, options: TrainOptions) -> tuple[ModelMixin, OUFlowSch
     if unet.config.get("out_channels", channels) != channels:
         raise ValueError("This base also predicts its variance, which further training here would leave stale.")
     config = stock_scheduler(scheduler.config).config
-    scheduler = OUFlowScheduler.from_config(config, trained_lambda=options.fisher_lambda)
+    weight = scheduler.config.trained_lambda if options.fisher_lambda is None else options.fisher_lambda
+    scheduler = OUFlowScheduler.from_config(config, trained_lambda=weight)
     return copy.deepcopy(unet).float().requires_grad_(), scheduler
 
 

@@ -1,5 +1,6 @@
 """What surrounds any fit or training run: its processes, its output folder, and the checkpoint it resumes from."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,11 +14,12 @@ from accelerate.utils import broadcast_object_list
 
 from ..options import LoopOptions, OutputOptions, record_options
 from ..outputs import prepare_output_dir
-from .checkpoints import Checkpoint, latest_checkpoint, list_checkpoints
+from .checkpoints import Checkpoint, find_checkpoint, is_damaged, list_checkpoints
 
 Options = TypeVar("Options", bound=OutputOptions)
 
-MODEL_FILES = "model_index.json", "config.json", "*.safetensors", "unet", "fit.json", "training.json", "preview.png"
+RECORD_FILES = "fit.json", "training.json"
+MODEL_FILES = "model_index.json", "config.json", "*.safetensors", "unet", "preview.png", *RECORD_FILES
 LOOP_FIELDS = {field.name for field in fields(LoopOptions)} - {"seed"}
 # What a run can change without its result changing.
 BOOKKEEPING = {"output_dir", "overwrite_output_dir", "progress", "report_to", "logging_steps", "preview_steps"}
@@ -36,7 +38,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 class Run(Generic[Options]):
     """Checks the output folder at once. Only the main process reads or writes it, so machines need share no disk."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, base: object) -> None:
         loop = options if isinstance(options, LoopOptions) else LoopOptions()
         logs = Path(options.output_dir or ".").expanduser() / "logs"
         self.accelerator = Accelerator(log_with=loop.report_to, project_dir=str(logs))
@@ -50,32 +52,51 @@ class Run(Generic[Options]):
         self.options = replace(options, progress=options.progress and self.is_main)
         self.folder: Path | None = None
         self.checkpoint: Checkpoint | None = None
+        self._superseded: list[Path] = []
         error = None
         try:
             if self.is_main:
-                self._open_folder(loop.resume_from_checkpoint)
+                self._open_folder(loop.resume_from_checkpoint, base)
         except (OSError, ValueError) as caught:  # The other processes must stop too.
             error = caught
         error, self.checkpoint = broadcast_object_list([error, self.checkpoint])
         if error is not None:
             raise error
 
-    def _open_folder(self, resume: str | None) -> None:
+    def _open_folder(self, resume: str | None, base: object) -> None:
         root = None if self.options.output_dir is None else Path(self.options.output_dir).expanduser()
-        if resume == "latest":
-            self.checkpoint = latest_checkpoint(root) if root is not None and root.is_dir() else None
-        elif resume is not None:
-            places = [Path(resume).expanduser()] if root is None else [root / resume, Path(resume).expanduser()]
-            self.checkpoint = next(filter(None, map(Checkpoint.open, places)), None)
-            if self.checkpoint is None:
-                raise FileNotFoundError(f"{resume} is not a whole checkpoint. Resume from 'latest' to find one.")
-        if root is not None:
-            # To resume a run in its own folder is to ask for its model to be replaced.
-            own = self.checkpoint is not None and self.checkpoint.folder.parent.resolve() == root.resolve()
-            kept = MODEL_FILES if resume == "latest" else (*MODEL_FILES, "checkpoint-*")  # None of them is whole.
-            self.folder = prepare_output_dir(root, self.options.overwrite_output_dir or own, *kept)
+        if (
+            root is not None
+            and isinstance(base, str | os.PathLike)
+            and Path(base).expanduser().resolve() == root.resolve()
+        ):
+            raise ValueError(
+                f"{root} is the base's own folder, which is never written to. Choose another `output_dir`."
+            )
+        self.checkpoint = find_checkpoint(resume, root)
         if resume is not None:
             self.say(f"Resuming from {self.checkpoint.folder}." if self.checkpoint else "No checkpoint; starting anew.")
+        if root is None:
+            return
+        # To resume a run in its own folder is to ask for its model to be replaced, but for no checkpoint to be lost.
+        reached = -1
+        if self.checkpoint is not None and self.checkpoint.folder.parent.resolve() == root.resolve():
+            reached = self.checkpoint.record["step"]
+        others = [path for step, path in list_checkpoints(root).items() if step > reached and not is_damaged(path)]
+        patterns = [path.name for path in others] + ([] if reached >= 0 else [*MODEL_FILES])
+        self.folder = prepare_output_dir(root, self.options.overwrite_output_dir, *patterns)
+        previews = (path for path in root.glob("previews/step-*.png") if path.stem[5:].isdecimal())
+        self._superseded = others + [path for path in previews if int(path.stem[5:]) > reached]
+
+    def discard_earlier(self, export: bool = False) -> None:
+        """Remove what another run left and could be taken for this one's. It is kept until this run has to write."""
+        records = [self.folder / name for name in RECORD_FILES] if export and self.folder else []
+        for path in self._superseded + records:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+        self._superseded = []
 
     def settle(self, defaults: Mapping[str, Any], **identity: Any) -> None:
         """Fill in the loop's `defaults`, and check that the checkpoint is of this run, before the long work starts.
@@ -87,9 +108,6 @@ class Run(Generic[Options]):
         options = record_options(self.options)
         self.setup = {name: value for name, value in options.items() if name not in BOOKKEEPING} | identity
         if self.checkpoint is None:
-            if self.folder is not None and self.options.overwrite_output_dir:
-                for path in list_checkpoints(self.folder).values():
-                    shutil.rmtree(path)  # A later resume must not find another run's.
             return
         record = self.checkpoint.record
         changes = {

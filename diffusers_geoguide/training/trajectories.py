@@ -25,6 +25,8 @@ from ..schedulers.solvers import exponential
 DETAIL, LEVEL_DETAIL = 0.25, 0.1
 # Estimates at neighbouring levels are nearly collinear; this keeps their weights small enough for half precision.
 RIDGE = 1e-6
+# Paths are multiplied out in chunks of about this many values a level, which bounds the memory.
+CHUNK_VALUES = 2**17
 
 
 def _solve(gram: NDArray) -> NDArray:
@@ -63,11 +65,15 @@ class FinePaths:
     def _weighted_grams(self, parts: Sequence[Tensor], weights: Sequence[Callable[[Tensor], Tensor]]) -> list[NDArray]:
         """The inner products of `parts`, with each direction weighted by each of these functions of its variance."""
         gaussian = self.gaussian
-        flat = torch.stack(list(parts)).flatten(2)
-        along = flat @ (gaussian.basis @ gaussian.axes[0])
-        outside = (flat - along @ (gaussian.basis @ gaussian.axes[0]).T).flatten(1).cpu().double()
-        along = along.cpu().double()
-        products, rest = torch.einsum("ank,bnk->abk", along, along), outside @ outside.T
+        directions, size = gaussian.basis @ gaussian.axes[0], max(1, CHUNK_VALUES // parts[0][0].numel())
+        products = torch.zeros(len(parts), len(parts), directions.shape[1], dtype=torch.float64)
+        rest = products.new_zeros(len(parts), len(parts))
+        for chunks in zip(*(part.split(size) for part in parts), strict=True):
+            flat = torch.stack(chunks).flatten(2)
+            along = flat @ directions
+            outside, along = (flat - along @ directions.T).flatten(1).cpu().double(), along.cpu().double()
+            products += torch.einsum("ank,bnk->abk", along, along)
+            rest += outside @ outside.T
         variances = torch.cat([gaussian.variances[0], gaussian.remainder[0]]).cpu().double()
         variances = variances.clamp(min=1e-6 * variances.max())
         grams = (products @ weight(variances)[:-1] + rest * weight(variances)[-1] for weight in weights)
