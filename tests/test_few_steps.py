@@ -68,7 +68,7 @@ def test_lambda_at_sampling_time_is_lambda_at_training_time():
     torch.testing.assert_close(draw(at_sampling, 5), draw(at_training, 5), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("solver", "steps"), [("exponential", 3), ("ddim", 3), ("ddim", 10), ("euler", 5)])
+@pytest.mark.parametrize(("solver", "steps"), [("exponential", 3), ("exponential", 4), ("ddim", 3), ("ddim", 5)])
 def test_the_default_lambda_offsets_the_contraction_of_coarse_steps(solver, steps):
     default, without = unguided(solver=solver), unguided(solver=solver, fisher_lambda=0.0)
     assert spread_error(default, steps) < spread_error(without, steps)

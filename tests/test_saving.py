@@ -115,6 +115,9 @@ def test_the_bundled_guidance_fits_a_base_of_its_architecture(monkeypatch):
     assert gegm.class_names[7] == "horse" and gegm("horse", num_inference_steps=3).images[0].size == (32, 32)
     for name, default in vars(GeGMPipeline(**gegm.components).settings).items():
         assert getattr(gegm.settings, name) == (pytest.approx(default, rel=1e-2) if type(default) is float else default)
+    assert set(gegm.scheduler.config.calibration) == {"3", "5", "10"}
+    gegm("horse", 0, num_inference_steps=3)
+    assert gegm.scheduler.timesteps.tolist() == gegm.scheduler.config.calibration["3"]["timesteps"]
     # Ships are photographed on water, and deer on grass.
     ship, deer = gegm.subspaces.means[[8, 4]].view(2, 3, -1).mean(2)
     assert ship.argmax() == 2 and deer.argmin() == 2
