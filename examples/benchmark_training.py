@@ -86,10 +86,10 @@ def main() -> None:
     parser.add_argument("--output_dir", required=True)
     parser.add_argument("--overwrite_output_dir", action="store_true")
     parser.add_argument("--plain_steps", type=int, nargs="+", default=[2000])
-    parser.add_argument("--our_steps", type=int, nargs="+", default=[150, 400])
+    parser.add_argument("--our_steps", type=int, nargs="+", default=[350])
     parser.add_argument("--num_samples", type=int, default=500)
     parser.add_argument("--num_reference", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=2030)
+    parser.add_argument("--seed", type=int, default=2032)
     args = parser.parse_args()
     folder: Path = prepare_output_dir(args.output_dir, args.overwrite_output_dir, "results.*")
 

@@ -1,5 +1,6 @@
 """The loop that bases and manifold nets share: resuming, checkpoints, processes, previews and the average."""
 
+import copy
 import json
 import shutil
 import signal
@@ -10,10 +11,13 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from toys import bars_dataset
+from toys import bars_dataset, small_unet
 
 from diffusers_geoguide import fit_classifier, fit_gegm, fit_linear, load_pipeline, train_base
 from diffusers_geoguide.data.samples import ShuffledEpochs
+from diffusers_geoguide.options import LoopOptions, TrainOptions
+from diffusers_geoguide.training.muon import Muon
+from diffusers_geoguide.training.recipes import loop_defaults
 from diffusers_geoguide.training.state import TrainingState
 
 # 24 images in batches of 5, so that a run crosses epochs in the middle of a batch.
@@ -52,7 +56,7 @@ def watch(monkeypatch):
     seen, update, read = {"rates": [], "rows": []}, TrainingState.update, ShuffledEpochs.__getitem__
 
     def watched_update(self):
-        seen["rates"].append(self.optimizer.param_groups[0]["lr"])
+        seen["rates"].append(self.optimizers[-1].param_groups[0]["lr"])
         update(self)
 
     def watched_read(self, stretch):
@@ -194,11 +198,35 @@ def test_the_average_moves_once_an_update_and_is_exported(data, tmp_path):
     assert not exported["conv_out.weight"].equal(after["model/conv_out.weight"])
 
 
+def test_an_overflow_in_float16_skips_the_update_for_both_optimizers():
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
+    options = LoopOptions(mixed_precision="fp16", lr_warmup_steps=0)
+    options = options.with_defaults(**loop_defaults(small_unet(), False, TrainOptions()))
+    training, before = TrainingState(model, options, torch.device("cpu")), copy.deepcopy(model.state_dict())
+    training.scaler.scale(model(torch.ones(4)).sum()).backward()
+    model[1].weight.grad[0, 0] = torch.nan
+    training.update()
+    same(model.state_dict(), before)
+
+
+def test_muon_is_pytorchs_on_matrices():
+    weights = [torch.nn.Parameter(torch.ones(6, 20)) for _ in range(2)]
+    stock = torch.optim.Muon(weights[1:], 0.1, weight_decay=0.5, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    optimizers = Muon(weights[:1], 0.1, 0.5), stock
+    for gradient in torch.randn(3, 6, 20, generator=torch.Generator().manual_seed(0)):
+        for weight, optimizer in zip(weights, optimizers, strict=True):
+            weight.grad = gradient.clone()
+            optimizer.step()
+    assert weights[0].std() > 0.02
+    torch.testing.assert_close(*weights, atol=3e-3, rtol=0)
+
+
 def test_gradients_are_clipped(data, tmp_path):
     """After one update Adam's first moment is a tenth of the gradient."""
     norms = []
     for limit in 0, 0.01:
-        train_base(data, output_dir=tmp_path / str(limit), max_grad_norm=limit, **SMALL | {"max_train_steps": 1})
+        options = SMALL | {"max_train_steps": 1, "optimizer": "adamw", "max_grad_norm": limit}
+        train_base(data, output_dir=tmp_path / str(limit), **options)
         moments = [value for name, value in state(tmp_path / str(limit), 1).items() if name.endswith("exp_avg")]
         norms.append(10 * torch.nn.utils.get_total_norm(moments).item())
     assert norms[0] > 0.1 and norms[1] == pytest.approx(0.01, rel=1e-3)

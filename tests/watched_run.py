@@ -20,7 +20,7 @@ seen, update, randn_like = {"rates": [], "noise": []}, TrainingState.update, tor
 
 
 def watched_update(state):
-    seen["rates"].append(state.optimizer.param_groups[0]["lr"])
+    seen["rates"].append(state.optimizers[-1].param_groups[0]["lr"])
     update(state)
     if state.step == kill_at:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -25,7 +25,7 @@ NOISE_BANDS = 4
 MIN_DRAWS, DRAWS_PER_CLASS = 7000, 50
 
 
-SHARED_DEFAULTS = {"train_batch_size": 128, "lr_scheduler": "one_cycle", "adam_beta2": 0.999}
+SHARED_DEFAULTS = {"optimizer": "adamw", "train_batch_size": 128, "lr_scheduler": "one_cycle", "adam_beta2": 0.999}
 # The head is held back hard: a smoother margin has a more meaningful normal, even where it classifies no better.
 FEATURE_DEFAULTS = {"max_train_steps": 1500, "learning_rate": 1.5e-3, "weight_decay": 2.0}
 STANDALONE_DEFAULTS = {"max_train_steps": 4400, "learning_rate": 6e-3, "weight_decay": 0.1}

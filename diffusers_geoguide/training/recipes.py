@@ -82,6 +82,7 @@ def loop_defaults(unet: ModelMixin, pretrained: bool, options: TrainOptions) -> 
     return {
         "max_train_steps": 3000,
         "train_batch_size": 256 if vectors else 32,
+        "optimizer": "adamw" if vectors or pretrained else "muon",
         "learning_rate": 3e-3 / max(width, 1) ** 1.5 / (10 if pretrained else 1),
         "lr_scheduler": "linear",
         "adam_beta2": 0.99,

@@ -20,7 +20,7 @@ Options = TypeVar("Options", bound=OutputOptions)
 
 RECORD_FILES = "fit.json", "training.json"
 MODEL_FILES = "model_index.json", "config.json", "*.safetensors", "unet", "preview.png", *RECORD_FILES
-LOOP_FIELDS = {field.name for field in fields(LoopOptions)} - {"seed"}
+LOOP_FIELDS = {field.name for field in fields(LoopOptions)} - {"seed", "optimizer"}
 # What a run can change without its result changing.
 BOOKKEEPING = {"output_dir", "overwrite_output_dir", "progress", "report_to", "logging_steps", "preview_steps"}
 BOOKKEEPING |= {"checkpointing_steps", "checkpoints_total_limit", "resume_from_checkpoint"}
