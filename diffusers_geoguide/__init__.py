@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from .pipelines.classifier import ClassifierGuidancePipeline as ClassifierGuidancePipeline
     from .pipelines.classifier_free import ClassifierFreeGuidancePipeline as ClassifierFreeGuidancePipeline
     from .pipelines.gegm import GeGMPipeline as GeGMPipeline
+    from .pipelines.hub import push_folder as push_folder
     from .pipelines.linear import LinearGuidancePipeline as LinearGuidancePipeline
+    from .pipelines.loading import attach_guidance as attach_guidance
     from .pipelines.loading import load_example as load_example
     from .pipelines.loading import load_pipeline as load_pipeline
     from .pipelines.transport import TransportPipeline as TransportPipeline
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from .schedulers.ou import OUSDEScheduler as OUSDEScheduler
     from .training.base import train_base as train_base
     from .training.calibrate import calibrate as calibrate
+    from .training.extend import add_classes as add_classes
     from .training.fit import fit_classifier as fit_classifier
     from .training.fit import fit_gegm as fit_gegm
     from .training.fit import fit_linear as fit_linear
@@ -42,7 +45,8 @@ _EXPORTS = {
     ".pipelines.classifier_free": ["ClassifierFreeGuidancePipeline"],
     ".pipelines.gegm": ["GeGMPipeline"],
     ".pipelines.linear": ["LinearGuidancePipeline"],
-    ".pipelines.loading": ["load_example", "load_pipeline"],
+    ".pipelines.loading": ["attach_guidance", "load_example", "load_pipeline"],
+    ".pipelines.hub": ["push_folder"],
     ".pipelines.universal": ["UniversalGuidancePipeline"],
     ".schedulers.ou": ["OUFlowScheduler", "OUSDEScheduler"],
     ".models.vector": ["VectorDenoiser"],
@@ -51,6 +55,7 @@ _EXPORTS = {
     ".schedulers.bridge": ["BridgeScheduler"],
     ".training.base": ["train_base"],
     ".training.calibrate": ["calibrate"],
+    ".training.extend": ["add_classes"],
     ".training.fit": ["fit_classifier", "fit_gegm", "fit_linear"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

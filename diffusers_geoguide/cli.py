@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +37,20 @@ def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
 
 def _add_pipeline(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--pretrained_model_name_or_path", dest="folder", help="a folder that `geoguide` wrote")
+    source.add_argument("--pretrained_model_name_or_path", dest="folder", help="a folder or a Hub id")
     source.add_argument("--example", choices=EXAMPLES, default=EXAMPLES[0], help="bundled guidance (default: cifar10)")
+    parser.add_argument("--revision", help="the branch, tag or commit on the Hub")
+    parser.add_argument("--variant", help="the variant of the weights, such as fp16")
 
 
-def _load(folder: str | None, example: str) -> Any:
+def _load(folder: str | None, example: str, **loading: str | None) -> Any:
+    if folder is None and any(loading.values()):
+        raise ValueError("--revision and --variant need a --pretrained_model_name_or_path.")
+
     from .distributed import process_state
     from .pipelines.loading import load_example, load_pipeline
 
-    return (load_example(example) if folder is None else load_pipeline(folder)).to(process_state().device)
+    return (load_example(example) if folder is None else load_pipeline(folder, **loading)).to(process_state().device)
 
 
 def _labels(
@@ -57,7 +63,13 @@ def _labels(
         return pipeline.class_names[pipeline.classes.to_id(int(text) if is_id else text)]
 
     names = [to_name(text) for text in texts]
-    return names if blend is None else [dict(zip(names, blend, strict=True))], [to_name(text) for text in avoided]
+    labels: list[Any] = names if blend is None else [dict(zip(names, blend, strict=True))]
+    if pipeline.classes.attributes and blend is None:  # Each combination of one value for each attribute.
+        groups = (
+            [name for name in names if name.startswith(f"{attribute}=")] for attribute in pipeline.classes.attributes
+        )
+        labels = [dict.fromkeys(values, 1.0) for values in product(*filter(None, groups))]
+    return labels, [to_name(text) for text in avoided]
 
 
 def _sample(
@@ -75,8 +87,9 @@ def _sample(
     if blend is not None and not len(blend) == len(texts) == len(set(texts)):
         raise ValueError(f"--blend has {len(blend)} weights for {len(texts)} labels. Name and weigh each once.")
     destination = prepare_output_dir(output_dir, overwrite=False)
-    pipeline = _load(folder, example)
+    pipeline = _load(folder, example, revision=options.pop("revision", None), variant=options.pop("variant", None))
 
+    from .distributed import process_state
     from .pipelines.base import GuidedPipeline
     from .pipelines.export import write_samples
     from .schedulers.ou import OUFlowScheduler
@@ -92,7 +105,8 @@ def _sample(
                 f"{folder} has no class guidance. Leave out --class_label, or fit some with `geoguide fit`."
             )
         labels, options["negative_label"] = _labels(pipeline, texts, blend, options.get("negative_label", []))
-    print("Wrote", write_samples(pipeline, labels, num_images_per_label, destination, **options))
+    if process_state().is_main_process:
+        print("Wrote", write_samples(pipeline, labels, num_images_per_label, destination, **options))
 
 
 def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
@@ -103,7 +117,15 @@ def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
     calibrate(base, dataset, **options)
 
 
-def _fit(guidance: str, base: str, dataset: str, **options: Any) -> None:
+def _fit(guidance: str | None, add_classes: bool, base: str, dataset: str, **options: Any) -> None:
+    if add_classes:
+        NetOptions(**options)
+
+        from .training import extend
+
+        extend.add_classes(base, dataset, **options)
+        return
+    guidance = guidance or "gegm"
     if unused := options.keys() - {field.name for field in fields(FITS[guidance])}:
         raise ValueError(f"--guidance {guidance} trains no net, so it takes no --{min(unused)}.")
     FITS[guidance](**options)
@@ -121,12 +143,20 @@ def _train(base: str | None, dataset: str, **options: Any) -> None:
     train_base(dataset, base, **options)
 
 
-def _evaluate(folder: str | None, example: str, dataset: str, **options: Any) -> None:
+def _push(folder: str, repo_id: str, **options: Any) -> None:
+    from .pipelines.hub import push_folder
+
+    print("Pushed to", push_folder(folder, repo_id, **options))
+
+
+def _evaluate(
+    folder: str | None, example: str, revision: str | None, variant: str | None, dataset: str, **options: Any
+) -> None:
     EvaluationOptions(**options)
 
     from .evaluation.evaluator import evaluate
 
-    evaluate(_load(folder, example), dataset, **options)
+    evaluate(_load(folder, example, revision=revision, variant=variant), dataset, **options)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -155,7 +185,9 @@ def _parser() -> argparse.ArgumentParser:
     fit = commands.add_parser("fit", help="fit guidance for a base on labelled images")
     fit.set_defaults(run=_fit)
     fit.add_argument("--pretrained_model_name_or_path", dest="base", required=True, help="the base's Hub id or folder")
-    fit.add_argument("--guidance", choices=FITS, default="gegm", help="the kind to fit (default: gegm)")
+    kind = fit.add_mutually_exclusive_group()
+    kind.add_argument("--guidance", choices=FITS, help="the kind to fit (default: gegm)")
+    kind.add_argument("--add_classes", action="store_true", help="add the data's classes to a fitted pipeline")
     _add_data(fit)
     add_options(fit, NetOptions)
 
@@ -176,6 +208,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_pipeline(evaluate)
     _add_data(evaluate)
     add_options(evaluate, EvaluationOptions)
+
+    push = commands.add_parser("push", help="upload a folder's weights, configs and card to the Hub")
+    push.set_defaults(run=_push)
+    push.add_argument("folder", help="a folder that `geoguide` wrote")
+    push.add_argument("repo_id", help="the repository, such as my-name/my-model")
+    push.add_argument("--hub_private_repo", dest="private", action="store_true", help="keep the repository private")
+    push.add_argument("--hub_token", dest="token", help="by default the one that you logged in with")
     return parser
 
 

@@ -69,11 +69,45 @@ class DataOptions(OutputOptions):
     dataset_config_name: str | None = option(None, "the config of a Hub data set")
     split: str | None = option(None, "the split to read")
     image_column: str | None = option(None, "the column of images or vectors, if there are several")
-    label_column: str | None = option(None, "the column of labels, if there are several")
+    label_column: Sequence[str] | None = option(
+        None, "the column of labels; a fit takes one for each attribute", nargs="+", action="extend"
+    )
+    streaming: bool = option(
+        False, "read a Hub data set or Parquet files as a stream, and keep only what is used", bool
+    )
+    max_stream_rows: int | None = option(None, "where to stop reading a stream; by default where it ends", int)
+
+    def refuse_several_labels(self, reason: str) -> None:
+        if len(self.label_column or ()) > 1:
+            raise ValueError(f"`label_column` is {self.label_column}, but {reason}. Name one.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoopOptions(OutputOptions):
+class ModelOptions(OutputOptions):
+    """For runs that read a base and write a model."""
+
+    revision: str | None = option(None, "the branch, tag or commit of a base on the Hub")
+    variant: str | None = option(None, "the base's variant of weights, such as fp16")
+    push_to_hub: bool = option(False, "upload the result's weights, configs and card", bool)
+    hub_model_id: str | None = option(None, "the repository to push to; by default the output folder's name")
+    hub_private_repo: bool = option(False, "keep the repository private", bool)
+    hub_token: str | None = option(None, "the Hub token; by default the one that you logged in with")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.output_dir is None:
+            self.refuse(["push_to_hub"], "there is no `output_dir`")
+        if not self.push_to_hub:
+            self.refuse(["hub_model_id", "hub_private_repo"], "`push_to_hub` is not set")
+
+    @property
+    def loading(self) -> dict[str, Any]:
+        """The keywords to load the base with."""
+        return {"revision": self.revision, "variant": self.variant, "token": self.hub_token}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopOptions(ModelOptions):
     max_train_steps: int | None = option(None, "the number of updates", int)
     train_batch_size: int | None = option(None, "the batch size of each process", int)
     gradient_accumulation_steps: int = option(1, "how many batches each process adds up for an update", int)
@@ -131,6 +165,7 @@ class TrainOptions(LoopOptions, DataOptions):
             self.refuse(["bridge_diffusivity"], f"the objective is {self.objective}")
         if not self.class_conditional:
             self.refuse(["label_dropout", "label_column"], "labels are read only with `class_conditional`")
+        self.refuse_several_labels("a conditional model takes one class")
         if not self.bridge_diffusivity:
             raise ValueError("`bridge_diffusivity` must be positive. With none, use objective='flow_matching'.")
         if not 0 < self.label_dropout < 1:
@@ -142,10 +177,14 @@ class TrainOptions(LoopOptions, DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(DataOptions):
+class FitOptions(ModelOptions, DataOptions):
     max_images: int = option(20_000, "how many images to use at most, shared evenly between classes", int, low=2)
     rank: int = option(256, "the number of directions in the basis of the class subspaces", int)
     num_background: int | None = option(None, "how many of the base's own samples to steer away from", int, low=0)
+    guidance_only: bool = option(False, "save the guidance without its base, which must be on the Hub", bool)
+    num_replay: int | None = option(
+        None, "when adding classes, how many images to generate of each old one", int, low=2
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +205,7 @@ class NetOptions(LoopOptions, FitOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CalibrationOptions(DataOptions):
+class CalibrationOptions(ModelOptions, DataOptions):
     num_inference_steps: Sequence[int] = option((3, 5, 10), "the step counts to calibrate", int, nargs="+", high=20)
     num_paths: int | None = option(
         None, "how many sampling paths to fit on; by default 48, or more of small samples", int, low=2
@@ -190,3 +229,7 @@ class EvaluationOptions(DataOptions):
     batch_size: int | None = option(None, "how many images each process generates at once", int)
     feature_model: str = option("facebook/dinov2-small", "a vision transformer's Hub id or folder, or 'inception'")
     cache_dir: str | os.PathLike[str] | None = option(None, "where to keep the real images' features")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_several_labels("one attribute is judged at a time")

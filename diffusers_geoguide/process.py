@@ -46,6 +46,7 @@ def denoised_weights(sigma: Sigma, prediction_type: str) -> tuple[Sigma | float,
     scale = signal_scale(sigma)
     weights: dict[str, tuple[Sigma | float, Sigma | float]]
     weights = {"epsilon": (1.0, -sigma), "sample": (0.0, 1.0), "v_prediction": (scale**2, -sigma * scale)}
+    weights["flow"] = 1 / (1 + sigma), -sigma / (1 + sigma)  # The velocity of flow matching, `noise - X_0`.
     return weights[prediction_type]
 
 

@@ -27,7 +27,8 @@ from diffusers_geoguide import (
 )
 from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.plots import plot_accuracy_against_cost, plot_eta_sweep
-from diffusers_geoguide.evaluation.report import Run, markdown_table
+from diffusers_geoguide.evaluation.report import Run
+from diffusers_geoguide.markdown import markdown_table
 from diffusers_geoguide.outputs import prepare_output_dir
 
 GROUPS = ("headline", "linear", "classifier", "eta", "few", "printed")

@@ -22,7 +22,7 @@ from diffusers_geoguide import Evaluator, OUFlowScheduler, load_example
 from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.estimates import jackknife
 from diffusers_geoguide.evaluation.metrics import Coverage, KernelDistance
-from diffusers_geoguide.evaluation.report import markdown_table
+from diffusers_geoguide.markdown import markdown_table
 from diffusers_geoguide.pipelines.generation import default_batch_size, generate, image_generator
 from diffusers_geoguide.pipelines.pictures import make_grid
 

@@ -24,7 +24,7 @@ from diffusers_geoguide import Evaluator, OUFlowScheduler, UnguidedPipeline, tra
 from diffusers_geoguide.data.labelled import load_labelled_images
 from diffusers_geoguide.data.samples import ShuffledEpochs
 from diffusers_geoguide.evaluation.estimates import jackknife
-from diffusers_geoguide.evaluation.report import markdown_table
+from diffusers_geoguide.markdown import markdown_table
 from diffusers_geoguide.models.denoiser import sample_shape
 from diffusers_geoguide.models.sizing import sized_unet
 from diffusers_geoguide.options import DataOptions

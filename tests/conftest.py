@@ -3,10 +3,22 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 
-# The tests make their own models and data, on the CPU. The Hugging Face libraries read this when imported.
-os.environ["HF_HUB_OFFLINE"] = "1"
+from hub_server import Hub
+
+# The tests make their own models and data, on the CPU, and their only Hub is a stand-in on loopback. The Hugging Face
+# libraries read all this when they are imported.
+HUB, HOME = Hub(), tempfile.TemporaryDirectory()
+for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+    del os.environ[name]
+os.environ |= {"HF_ENDPOINT": HUB.url, "HF_HOME": HOME.name, "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+os.environ |= dict.fromkeys(["HF_HUB_DISABLE_XET", "HF_HUB_DISABLE_TELEMETRY"], "1") | {
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0"
+}
 os.environ["ACCELERATE_USE_CPU"] = "true"
+# The models are too small to gain from threads, and the tests run two at a time.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
 from toys import bars_dataset, stock_base
@@ -14,17 +26,14 @@ from toys import bars_dataset, stock_base
 from diffusers_geoguide import fit_classifier, fit_gegm, fit_linear
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _private_caches(tmp_path_factory):
-    import datasets
-    import huggingface_hub
+def pytest_unconfigure():
+    HUB.shutdown()
+    HOME.cleanup()
 
-    with pytest.MonkeyPatch.context() as patch:
-        for module, name in (datasets.config, "HF_DATASETS_CACHE"), (huggingface_hub.constants, "HF_ASSETS_CACHE"):
-            folder = str(tmp_path_factory.mktemp("cache"))
-            patch.setattr(module, name, folder)
-            patch.setenv(name, folder)
-        yield
+
+@pytest.fixture(scope="session")
+def hub():
+    return HUB
 
 
 @pytest.fixture(scope="session")
@@ -97,7 +106,6 @@ def two_processes():
         launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
         subprocess.run(
             [sys.executable, *launcher, f"--master_port={port}", *map(str, arguments)],
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
             check=True,
             timeout=240,
         )

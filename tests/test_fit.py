@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from diffusers import DDPMPipeline, DDPMScheduler, LDMPipeline, VQModel
+from diffusers import DDPMPipeline, DDPMScheduler
 from PIL import Image
 from toys import NAMES, accuracy, bars, bars_dataset, exact_base, judge, seeded, small_unet, to_dataset
 
@@ -186,8 +186,6 @@ def test_bad_options_are_refused(base, dataset, options, message):
 
 
 def test_bases_and_data_that_cannot_work_are_refused(base, dataset):
-    with pytest.raises(ValueError, match=r"LDMPipeline.*vqvae"):
-        fit_linear(LDMPipeline(VQModel(), base.unet, base.scheduler), dataset)
     with pytest.raises(ValueError, match="ClassifierFreeGuidancePipeline"):
         fit_linear(exact_base(num_class_embeds=4), dataset)
     with pytest.raises(ValueError, match="All the images are the same"):

@@ -63,7 +63,7 @@ def test_pipelines_with_named_ids_are_saved(tmp_path):
 
 def test_the_files_are_safetensors_and_versioned_configs(gegm, tmp_path):
     gegm.save_pretrained(tmp_path)
-    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} == {".json", ".safetensors"}
+    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} == {".json", ".safetensors", ".md", ".py"}
     assert json.loads((tmp_path / "model_index.json").read_text())["subspaces"] == [
         "diffusers_geoguide",
         "ClassSubspaces",
@@ -107,8 +107,12 @@ def test_the_bundled_guidance_fits_a_base_of_its_architecture(monkeypatch):
         down_block_types=("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"),
         up_block_types=("UpBlock2D", "UpBlock2D", "AttnUpBlock2D", "UpBlock2D"),
     )
-    monkeypatch.setattr(loading.DiffusionPipeline, "download", lambda *_, **__: pytest.fail("Nothing is downloaded."))
-    monkeypatch.setattr(loading, "EXAMPLE_BASE", DDPMPipeline(unet, DDPMScheduler()))
+    asked, base = [], DDPMPipeline(unet, DDPMScheduler())
+    monkeypatch.setattr(loading, "open_base", lambda name, **options: asked.append((name, options)) or base)
+    with pytest.raises(ValueError, match=r"differs in its denoiser's weights\."):
+        load_example()
+    assert asked[0][0] == "google/ddpm-cifar10-32" and len(asked[0][1]["revision"]) == 40
+    monkeypatch.setattr("diffusers_geoguide.models.identity._same_weights", lambda *_: True)
     assert sum(path.stat().st_size for path in loading.EXAMPLE_FOLDER.rglob("*") if path.is_file()) < 6e6
     gegm, linear = load_example("cifar10"), load_example("cifar10-linear")
     assert (type(gegm), type(linear)) == (GeGMPipeline, LinearGuidancePipeline) and gegm.unet is unet

@@ -142,6 +142,8 @@ def test_zero_terminal_snr_is_finite(prediction_type, steps):
 def test_clips_only_as_the_base_asks(source, end):
     states = run(OUFlowScheduler.from_config(source.config), 5, torch.zeros(1, 2), lambda s, _: torch.full_like(s, 5))
     assert states[-1][0, 0].item() == pytest.approx(end, abs=1e-3)
+    swapped = diffusers.DDIMScheduler.from_config(OUFlowScheduler.from_config(source.config).config)
+    assert swapped.config.clip_sample == source.config.get("clip_sample", False)
 
 
 @pytest.mark.parametrize("name", ["DDPMScheduler", "HeunDiscreteScheduler", "LCMScheduler", "UniPCMultistepScheduler"])

@@ -73,7 +73,7 @@ def test_stock_diffusers_loads_and_samples_it(trained):
     index = json.loads((trained / "model_index.json").read_text())
     assert index["unet"][0] == index["scheduler"][0] == "diffusers"
     assert json.loads((trained / "training.json").read_text())["fisher_lambda"] == 0.02
-    assert {path.suffix for path in trained.rglob("*") if path.is_file()} == {".json", ".safetensors", ".png"}
+    assert {path.suffix for path in trained.rglob("*") if path.is_file()} == {".json", ".safetensors", ".png", ".md"}
     stock = DiffusionPipeline.from_pretrained(trained)
     assert type(stock) is DDPMPipeline
     assert distance_to_bars(stock(30, seeded(), num_inference_steps=20, output_type="pt").images) < 0.15
@@ -161,9 +161,16 @@ def test_flows_and_bridges_learn_images(dataset, objective, tmp_path):
     train_base(dataset, objective=objective, output_dir=tmp_path, **BARS | {"max_train_steps": 200})
     images = load_pipeline(tmp_path)(60, num_inference_steps=12, generator=seeded(), output_type="pt").images
     assert distance_to_bars(images) < 0.17 and judge(images).bincount().min() > 5
-    with pytest.raises(ValueError, match="flow-matching model or a bridge"):
-        fit_linear(tmp_path, dataset)
-    if objective == "flow_matching":
+    if objective == "bridge":
+        with pytest.raises(ValueError, match="Schrödinger bridge"):
+            fit_linear(tmp_path, dataset)
+    else:
+        guided = fit_gegm(tmp_path, dataset, num_draws=900, max_train_steps=200)
+        assert accuracy(guided) > 0.9 > 0.5 > accuracy(guided, 0)
+        assert distance_to_bars(guided([0] * 60, 0, generator=seeded(), output_type="pt").images) < 0.17
+        guided.scheduler = DDIMScheduler.from_config(guided.scheduler.config)
+        guided.save_pretrained(tmp_path / "guided")
+        assert accuracy(load_pipeline(tmp_path / "guided")) > 0.8
         stock = DiffusionPipeline.from_pretrained(tmp_path)
         assert distance_to_bars(stock(30, seeded(), num_inference_steps=12, output_type="pt").images) < 0.17
 

@@ -64,25 +64,39 @@ def bars_dataset(counts=(200, 200, 200), seed=1, names=NAMES):
 
 def small_unet(**config):
     defaults = {"sample_size": 8, "in_channels": 1, "out_channels": 1, "block_out_channels": (16, 32)}
-    blocks = {"down_block_types": ("DownBlock2D",) * 2, "up_block_types": ("UpBlock2D",) * 2}
-    return UNet2DModel(**(defaults | config), **blocks, layers_per_block=1, norm_num_groups=4, add_attention=False)
+    defaults |= {"down_block_types": ("DownBlock2D",) * 2, "up_block_types": ("UpBlock2D",) * 2}
+    return UNet2DModel(**defaults | {"layers_per_block": 1, "norm_num_groups": 4, "add_attention": False} | config)
 
 
-def stock_base(steps=400):
-    """An unconditional model of the bars, trained with stock diffusers alone."""
-    torch.manual_seed(0)
-    unet, scheduler = small_unet(), DDPMScheduler(prediction_type="v_prediction")
-    optimizer = torch.optim.Adam(unet.parameters(), fused=True)
-    rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=steps)
+def minimize(model, loss, steps, rate=6e-3):
+    """`loss` takes a batch of bars."""
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
     for _ in range(steps):
-        clean, timesteps = bars(torch.randint(3, (48,)), None), (torch.rand(48) ** 1.5 * 1000).long()
-        noise = torch.randn_like(clean)
-        output = unet(scheduler.add_noise(clean, noise, timesteps), timesteps).sample
-        (output - scheduler.get_velocity(clean, noise, timesteps)).square().mean().backward()
+        loss(bars(torch.randint(3, (48,)), None)).backward()
         optimizer.step()
         rates.step()
         optimizer.zero_grad()
-    return DDPMPipeline(unet.eval(), scheduler)
+    return model.eval()
+
+
+def train_denoiser(model, scheduler, steps, prepare=lambda clean: clean, rate=6e-3, **conditions):
+    """To predict the velocity, with stock diffusers alone."""
+
+    def loss(images):
+        clean, timesteps = prepare(images), (torch.rand(len(images)) ** 1.5 * 1000).long()
+        noise = torch.randn_like(clean)
+        output = model(scheduler.add_noise(clean, noise, timesteps), timesteps, **conditions).sample
+        return (output[:, : clean.shape[1]] - scheduler.get_velocity(clean, noise, timesteps)).square().mean()
+
+    return minimize(model, loss, steps, rate)
+
+
+def stock_base():
+    """An unconditional model of the bars."""
+    torch.manual_seed(0)
+    unet, scheduler = small_unet(), DDPMScheduler(prediction_type="v_prediction")
+    return DDPMPipeline(train_denoiser(unet, scheduler, 400), scheduler)
 
 
 def express(clean, state, signal, prediction_type):

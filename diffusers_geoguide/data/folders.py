@@ -50,9 +50,9 @@ def _read_classes(root: Path, files: list[Path]) -> Dataset:
     return Dataset.from_dict(columns, Features(image=Image(), label=Value("string")))
 
 
-def read_image_folder(root: Path, labelled: bool) -> DatasetDict:
-    """`root/<class>/...`, or `root/<split>/<class>/...`. Unless `labelled`, the class folders may be missing."""
-    files = image_files(root)
+def read_image_folder(root: Path, min_classes: int) -> DatasetDict:
+    """`root/<class>/...`, or `root/<split>/<class>/...`. With no `min_classes`, class folders may be missing."""
+    files, labelled = image_files(root), min_classes > 0
     if not files and not labelled:
         raise ValueError(f"{root} holds no images.")
     groups: dict[str, list[Path]] = {}
@@ -76,9 +76,9 @@ def read_image_folder(root: Path, labelled: bool) -> DatasetDict:
             f"Cannot tell whether {root / doubtful[0]} is a split or a class, since it has subfolders of images. If it "
             "is a split, give that folder itself. If it is a class, move its images out of the subfolders."
         )
-    if len(groups) < 2 or all(SPLIT_WORD.search(name.lower()) for name in groups):
+    if len(groups) < min_classes or all(SPLIT_WORD.search(name.lower()) for name in groups):
         raise ValueError(
-            f"{root} holds {len(files)} images, but not two or more class folders. Lay them out as\n"
+            f"{root} holds {len(files)} images, but not {min_classes} or more class folders. Lay them out as\n"
             f"  {root}/cat/1.png, {root}/dog/2.png, ...\nor as\n  {root}/train/cat/1.png, {root}/test/cat/3.png, ..."
         )
     return DatasetDict(train=_read_classes(root, files))

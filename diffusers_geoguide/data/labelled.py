@@ -8,23 +8,33 @@ from typing import Self
 import numpy as np
 import torch
 from datasets import Dataset
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..checks import check_count
+from ..guidance.target import combination_name
 from ..options import DataOptions
+from .columns import find_label_columns, find_sample_column
 from .labels import UNLABELLED, choose_rows, every_nth_in_class, read_labels, relabel
 from .samples import Samples, new_store, read_rows
-from .sources import Source, find_label_column, find_sample_column, open_split
+from .sources import Source, open_split
+
+# With several attributes, each combination of values is fitted as a class too, within these limits.
+MIN_COMBINATION_IMAGES, MAX_COMBINATIONS = 10, 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledImages(Samples):
-    """`labels` has a class id for each of `rows`. With `has_background`, the last class is the base's own samples."""
+    """`labels` has a class id for each of `rows`. With `has_background`, the last class is the base's own samples.
+
+    With several `attributes`, each class is named `attribute=value`, and an image has a row for each of its labels.
+    """
 
     labels: Tensor
     class_names: list[str]
     num_unlabelled: int = 0
     has_background: bool = False
+    attributes: Sequence[str] = ()
 
     @property
     def class_counts(self) -> Tensor:
@@ -33,19 +43,22 @@ class LabelledImages(Samples):
     def subset(self, chosen: Tensor) -> Self:
         return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])
 
-    def with_background(self, background: Samples) -> Self:
-        store = new_store(len(self.store) + len(background), self.shape, self.store.dtype)
-        np.concatenate([self.store, background.store[background.rows.numpy()]], out=store)
+    def joined(self, more: Samples, labels: Tensor) -> Self:
+        store = new_store(len(self.store) + len(more), self.shape, self.store.dtype)
+        np.concatenate([self.store, more.store[more.rows.numpy()]], out=store)
         rows = torch.cat([self.rows, torch.arange(len(self.store), len(store))])
-        labels = torch.cat([self.labels, torch.full((len(background),), len(self.class_names))])
-        return replace(
-            self, store=store, rows=rows, labels=labels, class_names=[*self.class_names, ""], has_background=True
-        )
+        return replace(self, store=store, rows=rows, labels=torch.cat([self.labels, labels]))
+
+    def with_background(self, background: Samples) -> Self:
+        joined = self.joined(background, torch.full((len(background),), len(self.class_names)))
+        return replace(joined, class_names=[*self.class_names, ""], has_background=True)
 
     def hold_out(self, one_in: int, generator: torch.Generator) -> tuple["LabelledImages", "LabelledImages"]:
         """Split off one in every `one_in` images of each class. A smaller class gives up none."""
         shuffled = self.subset(torch.randperm(len(self), generator=generator))
-        held = torch.from_numpy(every_nth_in_class(shuffled.labels.numpy(), one_in))
+        # An image with several labels counts under the first, and takes the others with it.
+        once = shuffled.subset(torch.from_numpy(np.sort(np.unique(shuffled.rows.numpy(), return_index=True)[1])))
+        held = torch.isin(shuffled.rows, once.rows[torch.from_numpy(every_nth_in_class(once.labels.numpy(), one_in))])
         return shuffled.subset(~held), shuffled.subset(held)
 
     def balanced_indices(self, count: int, generator: torch.Generator) -> Tensor:
@@ -62,7 +75,34 @@ class LabelledImages(Samples):
         pairs = zip(self.class_names, self.class_counts.tolist(), strict=True)
         counts = ", ".join(f"{name!r}: {count}" for name, count in pairs)
         skipped = f" Skipped {self.num_unlabelled} unlabelled." if self.num_unlabelled else ""
-        return f"{len(self)} images in {len(self.class_names)} classes ({counts}).{skipped}"
+        return f"{len(self.store)} images in {len(self.class_names)} classes ({counts}).{skipped}"
+
+
+def _read_column(
+    dataset: Dataset, column: str, wanted: Sequence[str] | None, min_classes: int
+) -> tuple[list[str], NDArray[np.int64]]:
+    names, ids = read_labels(dataset, column)
+    if wanted is not None:
+        if all(name.startswith(f"{column}=") and name not in names for name in wanted):
+            names = [f"{column}={name}" for name in names]
+        if missing := [name for name in wanted if name not in names][:5]:
+            raise ValueError(f"This split has no class named {missing}, only {names}. Choose another with `split`.")
+        names, ids = list(wanted), relabel(names, ids, wanted)
+    present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]
+    if len(present) < min_classes:
+        needed = "at least two classes are needed" if min_classes > 1 else "a class is needed"
+        raise ValueError(f"By column {column!r}, the data has images of {present} only; {needed}.")
+    return names, ids
+
+
+def _combinations(table: NDArray[np.int64], names: list[str]) -> tuple[list[str], NDArray[np.int64]]:
+    """The names of the combinations of labels that have enough images, and each row's id after those of `names`."""
+    found, inverse, counts = np.unique(table, axis=0, return_inverse=True, return_counts=True)
+    usable = (found != UNLABELLED).all(1) & (counts >= MIN_COMBINATION_IMAGES)
+    added = [combination_name([names[index] for index in ids]) for ids in found[usable]]
+    if not 2 <= len(set(added)) == len(added) <= MAX_COMBINATIONS:
+        added, usable = [], np.zeros_like(usable)
+    return added, np.where(usable, len(names) + usable.cumsum() - 1, UNLABELLED)[inverse.ravel()]
 
 
 def read_labelled(
@@ -72,27 +112,38 @@ def read_labelled(
     max_images: int,
     seed: int,
     class_names: Sequence[str] | None = None,
+    min_classes: int = 2,
 ) -> LabelledImages:
     """Read up to `max_images` of `dataset` in `shape`. With `class_names`, use those classes and their ids."""
-    column = find_sample_column(dataset, options.image_column)
-    names, ids = read_labels(dataset, find_label_column(dataset, options.label_column))
-    if class_names is not None:
-        ids = relabel(names, ids, class_names)
-        if missing := [name for name in class_names if name not in names][:5]:
-            raise ValueError(f"This split has no class named {missing}, only {names}. Choose another with `split`.")
-        names = list(class_names)
-    present = np.unique(ids[ids != UNLABELLED])
-    if len(present) < 2:
-        raise ValueError(f"The data has images of {[names[i] for i in present]} only; at least two classes are needed.")
-    check_count("max_images", max_images, low=len(present))
+    column = find_sample_column(dataset.features, options.image_column)
+    columns = find_label_columns(dataset.features, options.label_column)
+    attributes = columns if len(columns) > 1 else []
+    if any("=" in attribute for attribute in attributes):
+        raise ValueError(f"The attributes are {attributes}. Rename those that have '=' in them.")
+    names: list[str] = []
+    table = np.empty((len(dataset), len(columns)), np.int64)
+    for place, name in enumerate(columns):
+        values, ids = _read_column(dataset, name, class_names, min_classes)
+        table[:, place] = np.where(ids == UNLABELLED, UNLABELLED, ids + len(names))
+        names += [f"{name}={value}" for value in values] if attributes else values
+    labelled = (table != UNLABELLED).any(1)
+    check_count("max_images", max_images, low=len(np.unique(table[table != UNLABELLED])))
 
-    rows = choose_rows(ids, max_images, seed)
+    combinations = np.unique(table, axis=0, return_inverse=True)[1].ravel()
+    rows = choose_rows(np.where(labelled, combinations, UNLABELLED), max_images, seed)
+    table = table[rows]
+    if attributes:
+        added, ids = _combinations(table, names)
+        table, names = np.column_stack([table, ids]), names + added
+        attributes = attributes + ["+".join(attributes)] * bool(added)
+    images, places = np.nonzero(table != UNLABELLED)
     return LabelledImages(
         store=read_rows(dataset, column, rows, shape, options.progress),
-        rows=torch.arange(len(rows)),
-        labels=torch.from_numpy(ids[rows]),
+        rows=torch.from_numpy(images),
+        labels=torch.from_numpy(table[images, places]),
         class_names=names,
-        num_unlabelled=int(np.sum(ids < 0)),
+        num_unlabelled=int(np.sum(~labelled)),
+        attributes=attributes,
     )
 
 
@@ -105,7 +156,8 @@ def load_labelled_images(
     seed: int,
     preferred_splits: Sequence[str] = ("train",),
     class_names: Sequence[str] | None = None,
+    min_classes: int = 2,
 ) -> LabelledImages:
     """As `read_labelled`, from any source."""
-    dataset = open_split(source, options.dataset_config_name, options.split, preferred_splits, labelled=True)
-    return read_labelled(dataset, shape, options, max_images, seed, class_names)
+    dataset = open_split(source, options, preferred_splits, min_classes, max_images, seed)
+    return read_labelled(dataset, shape, options, max_images, seed, class_names, min_classes)

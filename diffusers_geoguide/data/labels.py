@@ -11,7 +11,7 @@ UNLABELLED = -1
 MAX_CLASSES = 2000
 
 
-def _name(value: object, column: str) -> str | None:
+def label_text(value: object, column: str) -> str | None:
     """A label's text, or `None` for the ways in which a missing label is stored."""
     if isinstance(value, float) and (value.is_integer() or np.isnan(value)):  # Integers with gaps are read as floats.
         value = None if np.isnan(value) else int(value)
@@ -34,7 +34,7 @@ def read_labels(dataset: Dataset, column: str) -> tuple[list[str], NDArray[np.in
         names = list(feature.names)
         ids = [UNLABELLED if value is None or value < 0 else value for value in values]
     else:
-        texts = [_name(value, column) for value in values]
+        texts = [label_text(value, column) for value in values]
         names = sorted({text for text in texts if text is not None}, key=_natural)
         index: dict[str | None, int] = {name: position for position, name in enumerate(names)}
         ids = [index.get(text, UNLABELLED) for text in texts]

@@ -18,15 +18,16 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..options import DataOptions
+from .columns import find_sample_column, holds_vectors
 from .images import MODES, is_grey, to_pixels
-from .sources import Source, find_sample_column, holds_vectors, open_split
+from .sources import Source, open_split
 
 SIZE_PROBES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Samples:
-    """A view of some `rows` of `store`: uint8 `[images, channels, height, width]`, or float32 `[vectors, size]`.
+    """A view of some `rows` of `store`: uint8 `[images, channels, height, width]`, or float32 vectors or latents.
 
     `offset` and `scale` give the data's units, in which images run from 0 to 1: `data = offset + scale * sample`.
     """
@@ -48,7 +49,7 @@ class Samples:
 
     def samples(self, indices: Tensor, device: torch.device, random_flip: bool = False) -> Tensor:
         """The rows at `indices` as the base sees them, in float32: images in [-1, 1], each perhaps mirrored."""
-        if len(self.shape) == 1:
+        if self.store.dtype != np.uint8:
             return ((self.pixels(indices) - self.offset) / self.scale).to(device)
         images = self.pixels(indices).to(device).float().div_(127.5).sub_(1)
         if random_flip:
@@ -126,12 +127,14 @@ def read_rows(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Seq
     return store
 
 
-def open_samples(source: Source, options: DataOptions, labelled: bool = False) -> tuple[Dataset, str]:
+def open_samples(
+    source: Source, options: DataOptions, limit: int | None, labelled: bool = False
+) -> tuple[Dataset, str]:
     """The training split of `source`, and its column of images or vectors."""
-    dataset = open_split(source, options.dataset_config_name, options.split, ("train",), labelled)
+    dataset = open_split(source, options, ("train",), 2 * labelled, limit, options.seed)
     if len(dataset) < 2:
         raise ValueError(f"The data has {len(dataset)} rows; at least 2 are needed.")
-    return dataset, find_sample_column(dataset, options.image_column)
+    return dataset, find_sample_column(dataset.features, options.image_column)
 
 
 def native_shape(dataset: Dataset, column: str) -> tuple[int, ...]:

@@ -1,53 +1,69 @@
-"""Open a data source, and choose its split and columns."""
+"""Open a data source, and choose its split."""
 
+import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from datasets import ClassLabel, Dataset, DatasetDict, Image, LargeList, List, Value, load_dataset, load_from_disk
+from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict, load_dataset, load_from_disk
 from torch import Tensor
 
+from ..options import DataOptions
 from .arrays import DIGITS, read_digits, read_idx_folder, read_vectors
 from .folders import read_image_folder, visible_files
 from .metadata import FILE_NAMES, read_metadata
+from .streams import spool
 
-Source: TypeAlias = str | os.PathLike[str] | Dataset | DatasetDict | np.ndarray | Tensor
+Opened: TypeAlias = Dataset | DatasetDict | IterableDataset | IterableDatasetDict
+Source: TypeAlias = str | os.PathLike[str] | Opened | np.ndarray | Tensor
 
 
-def _open(source: Source, config_name: str | None, labelled: bool) -> Dataset | DatasetDict:
-    if isinstance(source, Dataset | DatasetDict):
+def _open(source: Source, options: DataOptions, min_classes: int) -> Opened:
+    if isinstance(source, Opened):
         return source
     if isinstance(source, np.ndarray | Tensor):
         return read_vectors(source.numpy(force=True) if isinstance(source, Tensor) else source)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"`dataset` is a {type(source).__name__}; give a Hub id, a folder or a `datasets.Dataset`.")
-    folder = Path(source).expanduser()
+    folder, token = Path(source).expanduser(), getattr(options, "hub_token", None)
     if source == DIGITS:
         return read_digits()
     if folder.suffix == ".npy" and folder.is_file():
         return read_vectors(np.load(folder, allow_pickle=False))
+    if folder.suffix == ".parquet" and folder.is_file():
+        return load_dataset("parquet", data_files=glob.escape(str(folder.resolve())), streaming=options.streaming)
     if not folder.is_dir():
         if isinstance(source, os.PathLike) or folder.is_absolute() or source.startswith(".") or folder.exists():
             raise FileNotFoundError(f"{source} is not a folder.")
-        return load_dataset(source, config_name)
+        return load_dataset(source, options.dataset_config_name, streaming=options.streaming, token=token)
     if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():
         return load_from_disk(str(folder))
     files = visible_files(folder)
     if metadata := [path for path in files if path.name in FILE_NAMES]:
         return read_metadata(folder, metadata)
     if any(path.suffix == ".parquet" for path in files):
-        return load_dataset(str(folder.resolve()), config_name)
-    return read_idx_folder(folder) or read_image_folder(folder, labelled)
+        if glob.has_magic(str(folder.resolve())):
+            raise ValueError(f"`datasets` reads the *, ? or [ in {folder.resolve()} as a pattern. Rename the folder.")
+        return load_dataset(str(folder.resolve()), options.dataset_config_name, streaming=options.streaming)
+    return read_idx_folder(folder) or read_image_folder(folder, min_classes)
+
+
+def source_name(source: Source) -> str | None:
+    """The name by which others can find the data: a Hub id, but never a path."""
+    return source if isinstance(source, str) and not Path(source).expanduser().exists() else None
 
 
 def open_split(
-    source: Source, config_name: str | None, split: str | None, preferred: Sequence[str], labelled: bool
+    source: Source, options: DataOptions, preferred: Sequence[str], min_classes: int, limit: int | None, seed: int
 ) -> Dataset:
-    """The split named `split`, or else the first of `preferred` that exists, or else the only one."""
-    data = _open(source, config_name, labelled)
-    if isinstance(data, DatasetDict):
+    """The split that `options` name, or else the first of `preferred` that exists, or else the only one.
+
+    With no `min_classes`, labels are not needed. `limit` and `seed` choose the rows that are kept of a stream.
+    """
+    data, split = _open(source, options, min_classes), options.split
+    if isinstance(data, DatasetDict | IterableDatasetDict):
         choices = [split] if split else [*preferred, *(data if len(data) == 1 else ())]
         name = next((name for name in choices if name in data), None)
         if name is None:
@@ -55,39 +71,7 @@ def open_split(
         data = data[name]
     elif split:
         raise ValueError(f"`split` is {split!r}, but the data is a single split already. Leave `split` out.")
+    if isinstance(data, IterableDataset):
+        return spool(data.with_format(None), options, min_classes > 0, limit, seed)
+    options.refuse(["max_stream_rows"], "the data is not a stream")
     return data.with_format(None)
-
-
-def holds_vectors(feature: object) -> bool:
-    inner = feature.feature if isinstance(feature, List | LargeList) else None
-    return isinstance(inner, Value) and inner.dtype.startswith(("float", "int", "uint"))
-
-
-def _columns_of(dataset: Dataset, kind: type) -> list[str]:
-    return [name for name, feature in dataset.features.items() if isinstance(feature, kind)]
-
-
-def _find_column(dataset: Dataset, option: str, given: str | None, typed: list[str], usual: Sequence[str]) -> str:
-    named = [name for name in usual if name in dataset.column_names]
-    candidates = [given] if given else [name for name in named if name in typed] or typed or named
-    if len(candidates) != 1 or candidates[0] not in dataset.column_names:
-        problem = f"There is no column {given!r}" if given else f"Cannot tell which is the {option.replace('_', ' ')}"
-        raise ValueError(f"{problem}. Set `{option}` (--{option}) to one of {dataset.column_names}.")
-    return candidates[0]
-
-
-def find_sample_column(dataset: Dataset, given: str | None) -> str:
-    """The column of images, or in data that has none, of vectors."""
-    usual = "image", "img"
-    typed = _columns_of(dataset, Image)
-    if not typed and not set(usual) & set(dataset.column_names):
-        typed = [name for name, feature in dataset.features.items() if holds_vectors(feature)]
-    column = _find_column(dataset, "image_column", given, typed, usual)
-    feature = dataset.features[column]
-    if isinstance(feature, Value) and not feature.dtype.endswith(("string", "binary")):
-        raise ValueError(f"Column {column!r} holds {feature.dtype}. Give images, or vectors as one column of lists.")
-    return column
-
-
-def find_label_column(dataset: Dataset, given: str | None) -> str:
-    return _find_column(dataset, "label_column", given, _columns_of(dataset, ClassLabel), ("label", "labels", "class"))

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from ..checks import check_count
 from ..data.labelled import load_labelled_images
-from ..data.sources import Source
+from ..data.sources import Source, source_name
 from ..distributed import process_state
 from ..guidance.target import Classes
-from ..models.denoiser import sample_shape
 from ..options import EvaluationOptions
 from ..outputs import prepare_output_dir
 from ..pipelines.base import GuidedPipeline
@@ -74,7 +73,8 @@ class Evaluator:
         if isinstance(self.extractor, torch.nn.Module):
             self.extractor.to(self.state.device).eval()
         own_name = getattr(extractor, "__name__", type(extractor).__name__)
-        self.features = self.options.feature_model if extractor is None else own_name
+        model = self.options.feature_model  # A report may go on a card, so it names no path.
+        self.features = (source_name(model) or Path(model).name) if extractor is None else own_name
 
         cache = Path(self.options.cache_dir or cached_assets_path("diffusers-geoguide", subfolder="features"))
         cache.mkdir(parents=True, exist_ok=True)
@@ -127,7 +127,7 @@ def evaluate(
     extractor: Extractor | None = None,
     **options: Any,
 ) -> Report:
-    """Evaluate a pipeline, or its folder, at each `eta`. `options` are the fields of `EvaluationOptions`."""
+    """Evaluate a pipeline, or its folder or Hub id, at each `eta`. `options` are the fields of `EvaluationOptions`."""
     chosen, state = EvaluationOptions(**options), process_state()
     folder = None
     if chosen.output_dir is not None:
@@ -137,9 +137,13 @@ def evaluate(
     if not isinstance(pipeline, GuidedPipeline):
         raise ValueError(f"{type(pipeline).__name__} has no class guidance to evaluate. Fit some with `geoguide fit`.")
     pipeline.check_call(chosen.method, chosen.num_inference_steps)
-    check_count("num_samples", chosen.num_samples, low=len(pipeline.classes.available))
+    classes, (column,) = pipeline.classes, chosen.label_column or [""]
+    if classes.attributes and column not in classes.attributes:
+        raise ValueError(f"Set `label_column` to the attribute to judge, one of {list(classes.attributes)}.")
+    names = [name for name in classes.available if not classes.attributes or name.startswith(f"{column}=")]
+    check_count("num_samples", chosen.num_samples, low=len(names))
     options = {name: value for name, value in options.items() if name not in EVALUATE_ONLY}
-    evaluator = Evaluator(dataset, pipeline.classes.available, sample_shape(pipeline.unet), extractor, **options)
+    evaluator = Evaluator(dataset, names, pipeline.image_shape, extractor, **options)
 
     runs: list[Run] = []
     for eta in chosen.eta:

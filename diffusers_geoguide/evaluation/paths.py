@@ -31,7 +31,9 @@ class _ScoreField:
 
     def __init__(self, base: Base, data: Any, batch_size: int | None, seed: int) -> None:
         check_count("seed", seed, low=0)
-        unet, scheduler = load_base(base)
+        unet, scheduler, vae = load_base(base)
+        if vae is not None:
+            raise ValueError("This base is a latent model, which has no density of images to measure.")
         self.denoiser, self.schedule = NetworkDenoiser(unet, scheduler), scheduler.schedule
         self.device, self.generator = unet.device, torch.Generator().manual_seed(seed)
         if not isinstance(data, Tensor | np.ndarray):

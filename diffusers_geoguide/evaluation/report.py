@@ -1,8 +1,6 @@
 """An evaluation's results, and their JSON, tables and grids."""
 
 import json
-import re
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from torch import Tensor
 
 from ..checks import to_builtin
 from ..formats import FORMAT_VERSION
+from ..markdown import as_text, markdown_table
 from ..pipelines.pictures import make_grid
 from .estimates import Estimate
 from .sampling import Cost
@@ -41,15 +40,6 @@ class Run:
         rows = [[index for index, label in enumerate(self.labels) if label == name] for name in names]
         columns = min(GRID_COLUMNS, *map(len, rows))
         make_grid(self.images[torch.tensor([row[:columns] for row in rows]).flatten()], columns).save(path)
-
-
-def as_text(text: str) -> str:
-    """Escape a user's text, so that Markdown shows it as typed and on one line."""
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
-
-
-def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
 def _show(estimate: Estimate | None, spec: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ..process import Level
@@ -12,7 +13,11 @@ from .target import Target
 
 def surprise(logits: Tensor, target: Target) -> Tensor:
     """`-log p(y | x)`: `[batch, classes]` to `[batch]`."""
-    return -target.contrast(target.pick(logits), logits.logsumexp(1))
+    parts = (
+        part.contrast(part.pick(logits), logits.masked_fill(~member, -torch.inf).logsumexp(1))
+        for part, member in target.by_attribute(logits)
+    )
+    return -torch.stack(list(parts)).sum(0)
 
 
 @dataclass

@@ -7,12 +7,18 @@ from .target import Target
 
 
 def margin(logits: Tensor, target: Target, temperature: float) -> Tensor:
-    """How far the target's logit leads a soft maximum of the others: `[batch, classes]` to `[batch]`."""
-    wanted = torch.zeros_like(logits).scatter_add(1, target.class_ids, target.weights) > 0
-    # A blend of every class has no others, and is measured against them all.
-    others = ~wanted | wanted.all(1, keepdim=True)
-    rivals = (logits / temperature).masked_fill(~others, -torch.inf).logsumexp(1) - others.sum(1).log()
-    return target.contrast(target.pick(logits), temperature * rivals)
+    """How far the target's logit leads a soft maximum of the others: `[batch, classes]` to `[batch]`.
+
+    Over several attributes it is a soft minimum, so that guidance works on the one that lags.
+    """
+    margins = []
+    for part, member in target.by_attribute(logits):
+        wanted = torch.zeros_like(logits).scatter_add(1, part.class_ids, part.weights) > 0
+        # A blend of every class has no others, and is measured against them all.
+        others = member & (~wanted | (wanted == member).all(1, keepdim=True))
+        rivals = (logits / temperature).masked_fill(~others, -torch.inf).logsumexp(1) - others.sum(1).log()
+        margins.append(part.contrast(part.pick(logits), temperature * rivals).masked_fill(~wanted.any(1), torch.inf))
+    return -torch.stack(margins).neg().logsumexp(0)
 
 
 def defining_function(outputs: Tensor, target: Target, objective: str, level: float, temperature: float) -> Tensor:

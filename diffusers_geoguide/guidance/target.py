@@ -1,7 +1,7 @@
 """What each image is to show: a class or a blend of classes, and any classes to steer away from."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +21,14 @@ AVOIDED_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Target:
-    """Class ids and signed weights, both `[batch, terms]`. A row's positive weights sum to 1."""
+    """Class ids and signed weights, both `[batch, terms]`. A row's positive weights sum to 1 for each attribute.
+
+    `members`, `[attributes, classes]`, says which classes belong to each attribute, if there are several.
+    """
 
     class_ids: Tensor
     weights: Tensor
+    members: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.class_ids)
@@ -36,7 +40,13 @@ class Target:
 
     def wanted(self) -> "Target":
         """This target without the classes to avoid."""
-        return Target(self.class_ids, self.weights.clamp(min=0))
+        return Target(self.class_ids, self.weights.clamp(min=0), self.members)
+
+    def by_attribute(self, outputs: Tensor) -> Iterator[tuple["Target", Tensor]]:
+        """Each attribute's part of this target, and the net's `outputs` that compete there, with any background."""
+        members = torch.ones_like(outputs[:1], dtype=torch.bool) if self.members is None else self.members
+        for member in torch.nn.functional.pad(members, (0, outputs.shape[1] - members.shape[1]), value=True):
+            yield Target(self.class_ids, self.weights * member[self.class_ids]), member
 
     def contrast(self, values: Iterable[Tensor], reference: Tensor | float) -> Tensor:
         """The weighted sum of `value - reference`, given a value `[batch, ...]` for each of `columns`."""
@@ -57,12 +67,22 @@ def _as_list(labels: Any) -> list[Any]:
     return list(labels) if isinstance(labels, Sequence) and not isinstance(labels, str | bytes) else [labels]
 
 
+def combination_name(names: Sequence[str]) -> str:
+    """`kind=car` and `colour=red` give `kind+colour=car+red`."""
+    attributes, _, values = zip(*(name.partition("=") for name in names), strict=True)
+    return f"{'+'.join(attributes)}={'+'.join(values)}"
+
+
 @dataclass(frozen=True)
 class Classes:
-    """The names of a pipeline's classes by id, and the ids that cannot be asked for."""
+    """The names of a pipeline's classes by id, and the ids that cannot be asked for.
+
+    With several `attributes`, each class is named `attribute=value`.
+    """
 
     names: Sequence[str]
     unfitted: frozenset[int] = frozenset()
+    attributes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
@@ -71,6 +91,14 @@ class Classes:
     @property
     def available(self) -> list[str]:
         return [name for index, name in enumerate(self.names) if index not in self.unfitted]
+
+    def attribute_of(self, index: int) -> str:
+        return self.names[index].partition("=")[0] if self.attributes else ""
+
+    def members(self) -> Tensor:
+        """Whether each class belongs to each attribute, `[attributes, classes]`."""
+        owners = [self.attribute_of(index) for index in range(len(self.names))]
+        return torch.tensor([[owner == attribute for owner in owners] for attribute in self.attributes or [""]])
 
     def _error(self, problem: str) -> ValueError:
         listed = ", ".join(map(repr, self.available))
@@ -93,16 +121,34 @@ class Classes:
             raise self._error(f"Class {self.names[index]!r} had no images to learn from")
         return index
 
+    def _entries(self, label: Any) -> Iterator[tuple[Any, Any]]:
+        """Each class of a label, with its weight."""
+        for key, value in label.items() if isinstance(label, Mapping) else [(label, 1.0)]:
+            if isinstance(label, Mapping) and isinstance(key, str) and key in self.attributes:
+                blend = value if isinstance(value, Mapping) else {to_builtin(value): 1.0}
+                yield from ((f"{key}={name}", weight) for name, weight in blend.items())
+            else:
+                yield key, value
+
     def _weights(self, label: Any) -> dict[int, float]:
-        weights: dict[int, float] = {}
-        for name, weight in label.items() if isinstance(label, Mapping) else [(label, 1.0)]:
-            check_number(f"class_label[{name!r}]", weight)
+        weights: defaultdict[int, float] = defaultdict(float)
+        totals: defaultdict[str, float] = defaultdict(float)
+        for name, weight in self._entries(label):
             index = self.to_id(name)
-            weights[index] = weights.get(index, 0.0) + float(weight)
-        total = sum(weights.values())
-        if not total:
+            check_number(f"class_label[{name!r}]", weight)
+            weights[index] += float(weight)
+            totals[self.attribute_of(index)] += float(weight)
+        if not any(totals.values()):
             raise self._error(f"The blend {label!r} gives no class any weight")
-        return {index: weight / total for index, weight in weights.items() if weight}
+        return {index: weight / totals[self.attribute_of(index)] for index, weight in weights.items() if weight}
+
+    def _as_combination(self, row: dict[int, float]) -> dict[int, float]:
+        """A combination that was fitted as a class guides better than the sum of its attributes."""
+        if not self.attributes or len(row) < 2 or set(row.values()) != {1.0}:
+            return row
+        ids = sorted(row, key=lambda index: self.attributes.index(self.attribute_of(index)))
+        name = combination_name([self.names[index] for index in ids])
+        return {self.names.index(name): 1.0} if name in self.names else row
 
     def target(self, class_label: Labels, negative_label: Labels | None, repeats: int, device: torch.device) -> Target:
         """Parse a call's labels. Each one fills `repeats` rows in turn, and every row avoids all negative labels."""
@@ -113,8 +159,12 @@ class Classes:
         for row in rows:
             if both := avoided & row.keys():
                 raise ValueError(f"Class {self.names[min(both)]!r} is in both `class_label` and `negative_label`.")
+            if alone := {*map(self.attribute_of, avoided)} - {*map(self.attribute_of, row)}:
+                raise ValueError(f"To avoid a value of {min(alone)!r}, ask for another of its values too.")
             row.update({index: -AVOIDED_SHARE / len(avoided) for index in sorted(avoided)})
+        rows = [self._as_combination(row) for row in rows]
         width = max(map(len, rows))
         ids = torch.tensor([[*row, *[min(row)] * (width - len(row))] for row in rows])
         weights = torch.tensor([[*row.values(), *[0.0] * (width - len(row))] for row in rows])
-        return Target(*(part.repeat_interleave(repeats, dim=0).to(device) for part in (ids, weights)))
+        ids, weights = (part.repeat_interleave(repeats, dim=0).to(device) for part in (ids, weights))
+        return Target(ids, weights, self.members().to(device) if self.attributes else None)

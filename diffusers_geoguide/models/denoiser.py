@@ -4,7 +4,7 @@ import hashlib
 from typing import Any
 
 import torch
-from diffusers import ModelMixin, SchedulerMixin
+from diffusers import DDPMScheduler, ModelMixin, SchedulerMixin
 from torch import Tensor
 
 from ..process import (
@@ -17,12 +17,11 @@ from ..process import (
     signal_scale,
     unshrink_score,
 )
-from .vector import VectorDenoiser
 
 
 def sample_shape(unet: ModelMixin) -> tuple[int, ...]:
     """`(channels, height, width)` of the samples that `unet` denoises, or `(size,)` for vectors."""
-    if isinstance(unet, VectorDenoiser):
+    if "data_mean" in unet.config:
         return (len(unet.config.data_mean),)
     size = unet.config.sample_size
     if size is None:
@@ -33,7 +32,7 @@ def sample_shape(unet: ModelMixin) -> tuple[int, ...]:
 def data_units(unet: ModelMixin) -> tuple[Tensor, Tensor]:
     """The `offset` and `scale` in `data = offset + scale * sample`. As data, images run from 0 to 1."""
     config = unet.config
-    offset, scale = (config.data_mean, config.data_std) if isinstance(unet, VectorDenoiser) else (0.5, 0.5)
+    offset, scale = (config.data_mean, config.data_std) if "data_mean" in config else (0.5, 0.5)
     return torch.tensor(offset), torch.tensor(scale)
 
 
@@ -55,6 +54,19 @@ class NetworkDenoiser:
         self.unet, self.scheduler, self.conditions, self.dtype = unet, scheduler, conditions, unet.dtype
         self.prediction_type = scheduler.config["prediction_type"]
         self.trained_lambda = scheduler.config.get("trained_lambda", 0.0)
+        self.is_flow = scheduler.config.get("flow_matching", False)
+        self.null_class = unet.config.get("num_embeds_ada_norm")  # A DiT embeds it after its own classes.
+
+    def network(self, x: Tensor, sigma: Any, timestep: Tensor, **conditions: Any) -> Tensor:
+        """The raw output. `sigma` is a number, or a tensor that broadcasts against `x`."""
+        state, conditions = x * signal_scale(sigma), self.conditions | conditions
+        if self.is_flow:
+            time = x.new_ones(()) * (sigma / (1 + sigma))
+            state, timestep = x * (1 - time), time.flatten() * self.scheduler.config.num_train_timesteps
+        if self.null_class is not None:
+            timestep = timestep.expand(len(x))
+            conditions = {"class_labels": x.new_full((len(x),), self.null_class, dtype=torch.long)} | conditions
+        return self.unet(state.to(self.dtype), timestep, **conditions).sample.to(x.dtype)
 
     def __call__(self, x: Tensor, level: Level, **conditions: Any) -> Tensor:
         if self.trained_lambda and level.sigma > PURE_NOISE:
@@ -62,11 +74,11 @@ class NetworkDenoiser:
             timestep = float(NoiseSchedule(self.scheduler.alphas_cumprod).sigma_to_timestep(PURE_NOISE))
             x = x * (signal_scale(level.sigma) / signal_scale(PURE_NOISE))
             level = Level(PURE_NOISE, level.sigma_next, x.new_full((), timestep))
-        state = (x * signal_scale(level.sigma)).to(self.dtype)
-        output = self.unet(state, level.timestep, **(self.conditions | conditions)).sample.to(x.dtype)
-        channels = x.shape[1]
+        output, channels = self.network(x, level.sigma, level.timestep, **conditions), x.shape[1]
         self._learned_variance = output[:, channels:].detach()
-        denoised = output_to_denoised(output[:, :channels], x, level.sigma, self.prediction_type)
+        denoised = output_to_denoised(
+            output[:, :channels], x, level.sigma, "flow" if self.is_flow else self.prediction_type
+        )
         return unshrink_score(denoised, x, self.trained_lambda)
 
     def to_output(self, denoised: Tensor, x: Tensor, level: Level, shrunk: bool) -> Tensor:
@@ -76,4 +88,5 @@ class NetworkDenoiser:
         """
         denoised = shrink_score(denoised, x, self.trained_lambda if shrunk else 0.0)
         prediction = denoised_to_output(denoised, x, level.sigma, self.prediction_type)
-        return torch.cat([prediction, self._learned_variance], dim=1)
+        learned = isinstance(self.scheduler, DDPMScheduler) and self.scheduler.variance_type.startswith("learned")
+        return torch.cat([prediction, self._learned_variance], dim=1) if learned else prediction

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
@@ -44,7 +45,8 @@ class Gaussians:
 class ClassSubspaces(ModelMixin, ConfigMixin):
     """A Gaussian for each class, and in the last row one for the data as a whole. There may be no classes.
 
-    Spectra are held as standard deviations, since variances of large images overflow float16.
+    Spectra are held as standard deviations, since variances of large images overflow float16. With several
+    `attributes`, each class is named `attribute=value`. `fitted_on` records the base, the data and the fit's figures.
     """
 
     basis: Tensor
@@ -61,6 +63,8 @@ class ClassSubspaces(ModelMixin, ConfigMixin):
         class_counts: Sequence[int],
         rank: int,
         format_version: int = FORMAT_VERSION,
+        attributes: Sequence[str] | None = None,
+        fitted_on: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         check_format_version(format_version)

@@ -7,13 +7,21 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+MAX_TRANSFORMER_TAPS = 4
+
 
 class _TapsRead(Exception):
     """Ends a forward pass that is wanted only for its features."""
 
 
 def find_taps(unet: nn.Module) -> list[str]:
-    """The blocks of a UNet's two lowest resolutions, where its features know most about the class."""
+    """The blocks of a UNet's two lowest resolutions, where its features know most about the class.
+
+    For a transformer they are up to `MAX_TRANSFORMER_TAPS` of its blocks, from a quarter to three quarters of the way.
+    """
+    if depth := len(getattr(unet, "transformer_blocks", ())):
+        indices = torch.linspace(depth // 4, (3 * depth - 1) // 4, MAX_TRANSFORMER_TAPS).round().int().unique()
+        return [f"transformer_blocks.{index}" for index in indices.tolist()]
     down, up = (len(getattr(unet, name, ())) for name in ("down_blocks", "up_blocks"))
     modules = dict(unet.named_modules())
 
@@ -34,15 +42,16 @@ def tapped(unet: nn.Module, taps: Sequence[str], *, stop: bool = False) -> Itera
     features: dict[str, Tensor] = {}
 
     def read(name: str, module: nn.Module, inputs: object, output: Tensor) -> None:
-        if not isinstance(output, Tensor) or output.ndim < 3:
+        if not isinstance(output, Tensor) or output.ndim not in (3, 4):
             raise ValueError(f"Block {name!r} cannot be tapped: it does not return one feature map.")
-        features[name] = output.flatten(2).mean(2, dtype=torch.float32)
+        features[name] = output.mean(1 if output.ndim == 3 else (2, 3), dtype=torch.float32)  # Over tokens or pixels.
         if len(features) == len(taps):
             if stop:
                 raise _TapsRead
             torch.set_grad_enabled(False)
 
     with ExitStack() as stack, suppress(_TapsRead):
+        stack.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled code would not see these hooks.
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         # Unless the weights are frozen, autograd keeps every layer's input for the sake of their gradients.
         for weight in unet.parameters() if torch.is_grad_enabled() else ():

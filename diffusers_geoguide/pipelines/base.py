@@ -114,7 +114,8 @@ class GuidedPipeline(SavedPipeline):
         """Generate images of the given classes.
 
         Args:
-            class_label: An id, a name, a blend such as `{"horse": 2, "deer": 1}`, or a sequence of these.
+            class_label: An id, a name, a blend such as `{"horse": 2, "deer": 1}`, or a sequence of these. With
+                several attributes, `{"colour": "red", "shape": "round"}` asks for them together.
             eta: 0 is unguided and 1 is the fitted strength; above that it levels off. A printed equation takes the
                 paper's absolute value instead.
             num_inference_steps: By default `settings.num_inference_steps`.
@@ -159,8 +160,9 @@ class GuidedPipeline(SavedPipeline):
             self.progress_bar,
             partial(callback_on_step_end, self) if callback_on_step_end else None,
         )
+        output = to_output(samples, self.unet, self.vae, output_type, return_dict)
         self.maybe_free_model_hooks()
-        return to_output(samples, self.unet, output_type, return_dict)
+        return output
 
 
 def _restrict(terms: list[Guidance], interval: Sequence[float] | None, rescale: float) -> Guidance:

@@ -9,6 +9,7 @@ from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from ..checks import check_generators
+from ..models.autoencoder import decode
 from ..models.denoiser import data_units, sample_shape
 
 OUTPUT_TYPES = ("pil", "np", "pt", "latent")
@@ -40,7 +41,9 @@ def _convert(samples: Tensor, unet: ModelMixin, output_type: str) -> Any:
 
 
 def to_output(
-    samples: Tensor, unet: ModelMixin, output_type: str, return_dict: bool
+    samples: Tensor, unet: ModelMixin, vae: ModelMixin | None, output_type: str, return_dict: bool
 ) -> ImagePipelineOutput | tuple[Any]:
+    if vae is not None and output_type != "latent":
+        samples = decode(vae, samples)
     images = _convert(samples, unet, output_type)
     return ImagePipelineOutput(images=images) if return_dict else (images,)

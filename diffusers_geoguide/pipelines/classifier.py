@@ -34,9 +34,16 @@ class ClassifierGuidancePipeline(FittedPipeline):
         classifier: ManifoldNet,
         settings: dict[str, Any] | None = None,
         format_version: int = FORMAT_VERSION,
+        vae: ModelMixin | None = None,
     ) -> None:
         super().__init__(
-            settings, format_version, unet=unet, scheduler=scheduler, subspaces=subspaces, classifier=classifier
+            settings,
+            format_version,
+            unet=unet,
+            vae=vae,
+            scheduler=scheduler,
+            subspaces=subspaces,
+            classifier=classifier,
         )
 
     def _default_settings(self) -> Settings:

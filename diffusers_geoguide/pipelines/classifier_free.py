@@ -33,6 +33,7 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
         id2label: Mapping[Any, str] | None = None,
         settings: dict[str, Any] | None = None,
         format_version: int = FORMAT_VERSION,
+        vae: ModelMixin | None = None,
         unseen_ids: list[int] | None = None,
     ) -> None:
         embeddings = unet.config.get("num_class_embeds")
@@ -50,8 +51,8 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
         (self._null_id,) = unnamed
         unfitted = frozenset(unnamed.union(unseen_ids or ()))
         self._classes = Classes([names.get(index, "") for index in range(embeddings)], unfitted)
-        super().__init__(settings, format_version, unet=unet, scheduler=scheduler)
-        self.register_to_config(id2label=names, unseen_ids=unseen_ids)
+        super().__init__(settings, format_version, unet=unet, vae=vae, scheduler=scheduler)
+        self.register_to_config(id2label=names, unseen_ids=unseen_ids or None)
 
     @property
     def classes(self) -> Classes:

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from ..checks import check_count
-from ..models.denoiser import sample_shape
 from .generation import default_batch_size, generate
 from .pictures import make_grid, to_pil
 from .saving import SavedPipeline
@@ -23,7 +22,7 @@ def _file_name(index: int, label: str | Mapping[str, float] | None) -> str:
     if label is None:
         return f"{index:05d}.png"
     text = label if isinstance(label, str) else "+".join(label)
-    plain = re.sub(r"[^\w+-]", "_", text)[:40]
+    plain = re.sub(r"[^\w+=-]", "_", text)[:40]
     return f"{index:05d}-{plain}.png"
 
 
@@ -46,7 +45,7 @@ def write_samples(
     suffix = next(s for s in suffixes if not any((folder / name.format(s)).exists() for name in names))
     rows = [label for label in labels for _ in range(repeats)]
     if batch_size is None:
-        batch_size = default_batch_size(sample_shape(pipeline.unet), pipeline.device)
+        batch_size = default_batch_size(pipeline.image_shape, pipeline.device)
     shown = []
     for index, image in enumerate(chain.from_iterable(generate(pipeline, rows, seed, batch_size, **call_options))):
         if image.ndim == 3:

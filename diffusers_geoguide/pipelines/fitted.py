@@ -7,6 +7,8 @@ from ..guidance.linear import LinearContrast
 from ..guidance.start import ClassStart
 from ..guidance.target import Classes, Target
 from ..models.denoiser import sample_shape
+from ..models.identity import check_base
+from ..models.manifold_net import FeatureManifoldNet
 from ..models.scales import DataScales
 from ..process import Level
 from .base import GuidedPipeline
@@ -18,12 +20,19 @@ class FittedPipeline(GuidedPipeline):
         fitted, given = tuple(components["subspaces"].config.sample_shape), sample_shape(components["unet"])
         if fitted != given:
             raise ValueError(f"The guidance was fitted on samples of shape {fitted}, and this base makes {given}.")
+        record = (components["subspaces"].config.fitted_on or {}).get("base")
+        # Such a net would misread any other denoiser's activations.
+        if record and any(isinstance(part, FeatureManifoldNet) for part in components.values()):
+            check_base(record, components["unet"], components["vae"])
+        elif record and (record["autoencoder"] is None) != (components["vae"] is None):
+            raise ValueError(f"The guidance was fitted with{'out' * (record['autoencoder'] is None)} an autoencoder.")
         super().__init__(settings, format_version, **components)
 
     @property
     def classes(self) -> Classes:
         config = self.subspaces.config
-        return Classes(config.class_names, frozenset(i for i, count in enumerate(config.class_counts) if not count))
+        unfitted = frozenset(index for index, count in enumerate(config.class_counts) if not count)
+        return Classes(config.class_names, unfitted, config.attributes or ())
 
     def _scales(self) -> DataScales:
         return DataScales.from_subspaces(self.subspaces)

@@ -30,9 +30,16 @@ class GeGMPipeline(FittedPipeline):
         manifold_net: ManifoldNet,
         settings: dict[str, Any] | None = None,
         format_version: int = FORMAT_VERSION,
+        vae: ModelMixin | None = None,
     ) -> None:
         super().__init__(
-            settings, format_version, unet=unet, scheduler=scheduler, subspaces=subspaces, manifold_net=manifold_net
+            settings,
+            format_version,
+            unet=unet,
+            vae=vae,
+            scheduler=scheduler,
+            subspaces=subspaces,
+            manifold_net=manifold_net,
         )
 
     def _default_settings(self) -> Settings:

@@ -31,7 +31,7 @@ def image_generator(seed: int, index: int) -> torch.Generator:
 
 
 @contextmanager
-def _without_step_bar(pipeline: SavedPipeline) -> Iterator[None]:
+def without_step_bar(pipeline: SavedPipeline) -> Iterator[None]:
     config = getattr(pipeline, "_progress_bar_config", {})
     pipeline.set_progress_bar_config(disable=True)
     try:
@@ -59,7 +59,7 @@ def generate(
         labels, call_options = pipeline.classes.available[:1] * len(labels), call_options | {"eta": 0}
     indices = range(len(labels)) if indices is None else indices
     with (
-        _without_step_bar(pipeline),
+        without_step_bar(pipeline),
         tqdm(total=len(indices), desc="Sampling", unit="image", disable=not progress) as bar,
     ):
         for start in range(0, len(indices), batch_size):

@@ -26,8 +26,9 @@ class LinearGuidancePipeline(FittedPipeline):
         subspaces: ClassSubspaces,
         settings: dict[str, Any] | None = None,
         format_version: int = FORMAT_VERSION,
+        vae: ModelMixin | None = None,
     ) -> None:
-        super().__init__(settings, format_version, unet=unet, scheduler=scheduler, subspaces=subspaces)
+        super().__init__(settings, format_version, unet=unet, vae=vae, scheduler=scheduler, subspaces=subspaces)
 
     def _default_settings(self) -> Settings:
         settings = super()._default_settings()

@@ -1,4 +1,4 @@
-"""Load a base, a saved pipeline of any kind, or the guidance that ships with the package."""
+"""Load a base, a saved pipeline of any kind, guidance that was saved alone, or the bundled example."""
 
 import os
 from pathlib import Path
@@ -8,15 +8,19 @@ import torch
 from diffusers import DiffusionPipeline
 
 from ..checks import check_choice
+from ..models.identity import check_base
+from ..models.subspaces import ClassSubspaces
 from ..options import EXAMPLES
-from ..schedulers.ou import OUFlowScheduler
 from .base import GuidedPipeline
+from .bases import LoadedBase, check_components, list_components, read_base
 from .classifier import ClassifierGuidancePipeline
 from .classifier_free import ClassifierFreeGuidancePipeline
 from .gegm import GeGMPipeline
+from .hub import Location, fetch, read_index
+from .layout import BASE_PARTS, TRAINED
 from .linear import LinearGuidancePipeline
-from .saving import SavedPipeline, saved_class
-from .trained import RECORD_FILE, load_trained
+from .saving import SavedPipeline
+from .trained import load_trained
 from .transport import TransportPipeline
 from .unguided import UnguidedPipeline
 from .universal import UniversalGuidancePipeline
@@ -37,56 +41,80 @@ PIPELINES: dict[str, type[SavedPipeline]] = {
 }
 
 EXAMPLE_FOLDER = Path(__file__).parents[1] / "bundled" / "cifar10"
-EXAMPLE_BASE = "google/ddpm-cifar10-32"
-# The manifold net reads this revision's activations, and would misread any other's.
-EXAMPLE_REVISION = "267b167dc01f0e4e61923ea244e8b988f84deb80"
+# The options of `from_pretrained` that apply to a base which guidance names, as well as to the guidance.
+SHARED_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "dtype", "torch_dtype")
 
 
-def is_ours(folder: str | os.PathLike[str]) -> bool:
-    """Whether this package saved or trained what is in `folder`."""
-    folder = Path(folder).expanduser()
-    name = saved_class(folder)
-    return name in PIPELINES or (name is not None and (folder / RECORD_FILE).is_file())
+def _is_ours(index: dict[str, Any]) -> bool:
+    return str(index["_class_name"]) in PIPELINES or TRAINED in index
 
 
 @torch.inference_mode(False)
-def load_base(base: Base, **kwargs: Any) -> tuple[Any, OUFlowScheduler]:
-    """The denoiser of an unconditional pixel-space pipeline, and a scheduler for its noise levels."""
+def open_base(base: Base, **options: Any) -> DiffusionPipeline:
+    """The pipeline itself: ours or a stock one. `options` go to `from_pretrained`."""
     if isinstance(base, str | os.PathLike):
-        load = load_pipeline if is_ours(base) else DiffusionPipeline.from_pretrained
-        base = load(os.path.expanduser(base), use_safetensors=True, **kwargs)
+        index = read_index(base, **options)
+        if _is_ours(index):
+            return load_pipeline(base, **options)
+        check_components(index["_class_name"], index)
+        return DiffusionPipeline.from_pretrained(os.path.expanduser(base), **options | {"use_safetensors": True})
     if not isinstance(base, DiffusionPipeline):
         raise TypeError(f"`base` is a {type(base).__name__}; give a Hub id, a folder or a pipeline.")
-    if not isinstance(base, SavedPipeline) and set(base.components) != {"unet", "scheduler"}:
-        raise ValueError(
-            f"{type(base).__name__} has the components {sorted(base.components)}. The base must work on pixels with "
-            "a `unet` and a `scheduler` alone, as DDPMPipeline does."
-        )
-    if isinstance(base, TransportPipeline):
-        raise ValueError("This base is a flow-matching model or a bridge. Only a diffusion model can be used here.")
-    if base.unet.config.get("num_class_embeds") or base.unet.config.get("class_embed_type"):
-        raise ValueError("This base is class-conditional. Guide it with ClassifierFreeGuidancePipeline.")
-    return base.unet.eval(), OUFlowScheduler.from_config(base.scheduler.config)
+    if not isinstance(base, SavedPipeline):
+        check_components(type(base).__name__, base.config)
+    return base
+
+
+def load_base(base: Base, **options: Any) -> LoadedBase:
+    return read_base(open_base(base, **options))
 
 
 @torch.inference_mode(False)
-def load_pipeline(folder: str | os.PathLike[str], **kwargs: Any) -> SavedPipeline:
-    """The pipeline that was saved or trained in `folder`, whatever its class. `kwargs` go to `from_pretrained`."""
-    folder = Path(folder).expanduser()
-    name = saved_class(folder)
-    if name is None:
-        raise FileNotFoundError(f"{folder} is not a folder with a saved pipeline. Make one with `geoguide fit`.")
-    if not is_ours(folder):
+def load_pipeline(source: Location, **options: Any) -> SavedPipeline:
+    """A saved or trained pipeline of any class, from a folder or a Hub id. `options` are `from_pretrained`'s."""
+    index = read_index(source, **options)
+    if not _is_ours(index):
         raise ValueError(
-            f"{folder} holds a {name}, which has no class guidance. Fit some with `geoguide fit`, or prepare it for "
-            "unguided sampling with `geoguide calibrate`."
+            f"{source} holds a {index['_class_name']}, which has no class guidance. Fit some with `geoguide fit`, or "
+            "prepare it for unguided sampling with `geoguide calibrate`."
         )
-    return (PIPELINES[name].from_pretrained if name in PIPELINES else load_trained)(folder, **kwargs)
+    if TRAINED in index:
+        return load_trained(fetch(source, **options), **options)
+    return PIPELINES[index["_class_name"]].from_pretrained(source, **options)
+
+
+@torch.inference_mode(False)
+def attach_guidance(base: Base | None, guidance: Location, **options: Any) -> Any:
+    """A guided pipeline on the networks of `base`, which must be the base that the guidance was fitted on.
+
+    Args:
+        base: A pipeline, which is shared and not changed; its Hub id or folder; or `None` for the one that is named.
+        guidance: A folder or a Hub id. If it holds a whole pipeline, only the guidance is read.
+        options: Those of `from_pretrained`. `revision` and `variant` are the guidance's.
+    """
+    index = read_index(guidance, **options)
+    record = None
+    if _is_ours(index) and "subspaces" in list_components(index):
+        folder = fetch(guidance, skip=BASE_PARTS, **options)
+        record = (ClassSubspaces.load_config(folder / "subspaces").get("fitted_on") or {}).get("base")
+    if record is None:
+        raise ValueError(f"{guidance} holds a {index['_class_name']}, with nothing that was fitted to a base.")
+    shared = {name: options[name] for name in SHARED_OPTIONS if name in options}
+    if base is None and record["name"] is None:
+        raise ValueError(f"{guidance} holds guidance alone, for a base that is not on the Hub. Use `attach_guidance`.")
+    if base is None or (isinstance(base, str) and base == record["name"] and not os.path.isdir(base)):
+        base, shared = record["name"], shared | {"revision": record["revision"], "variant": record["variant"]}
+    unet, scheduler, vae = load_base(base, **shared)
+    check_base(record, unet, vae, scheduler)
+    pipeline = PIPELINES[index["_class_name"]].from_pretrained(folder, **options | {"unet": unet, "vae": vae})
+    for name, part in pipeline.components.items():
+        if isinstance(part, torch.nn.Module) and name not in BASE_PARTS:
+            part.to(pipeline._execution_device)
+    return pipeline
 
 
 def load_example(name: str = "cifar10", *, dtype: torch.dtype = torch.float32) -> GuidedPipeline:
     """Bundled CIFAR-10 guidance on its base from the Hub: `"cifar10"` is GeGM, `"cifar10-linear"` is linear."""
     check_choice("name", name, EXAMPLES)
-    unet, _ = load_base(EXAMPLE_BASE, revision=EXAMPLE_REVISION, dtype=dtype)
-    gegm = GeGMPipeline.from_pretrained(EXAMPLE_FOLDER, unet=unet, dtype=dtype)
-    return gegm if name == "cifar10" else LinearGuidancePipeline(unet, gegm.scheduler, gegm.subspaces)
+    gegm = GeGMPipeline.from_pretrained(EXAMPLE_FOLDER, dtype=dtype)
+    return gegm if name == "cifar10" else LinearGuidancePipeline.from_pipe(gegm)

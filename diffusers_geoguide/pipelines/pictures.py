@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..models.denoiser import sample_shape
 from .base import GuidedPipeline
 from .generation import default_batch_size, generate
 from .saving import SavedPipeline
@@ -50,7 +49,7 @@ def make_grid(images: Tensor, columns: int) -> Image.Image:
 
 def make_preview(pipeline: SavedPipeline, seed: int, count: int) -> Image.Image:
     """A grid of about `count` images. With guidance, its columns are the first classes."""
-    shape = sample_shape(pipeline.unet)
+    shape = pipeline.image_shape
     columns: list[Any] = [None] * PREVIEW_CLASSES
     if isinstance(pipeline, GuidedPipeline):
         columns = pipeline.classes.available[:PREVIEW_CLASSES]

@@ -1,23 +1,50 @@
-"""How pipelines are recorded on disk and read back."""
+"""How pipelines are saved, shared and read back."""
 
 import inspect
-import os
-from typing import Any, Self
+import tempfile
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import torch
 from diffusers import DiffusionPipeline
 
-PACKAGE = __name__.partition(".")[0]
+from ..checks import check_choice
+from ..models.autoencoder import image_shape
+from . import registry
+from .bases import by_role, check_components, list_components
+from .cards import write_card
+from .hub import Location, fetch, open_repository, push_folder, read_index
+from .layout import (
+    BASE_PARTS,
+    FIT_RECORD,
+    GUIDANCE_ONLY,
+    PACKAGE,
+    PREVIEW,
+    finish_folder,
+    list_files,
+    read_configs,
+    variants,
+    write_stubs,
+)
 
-
-def saved_class(folder: str | os.PathLike[str]) -> str | None:
-    """The name of the class of the pipeline in `folder`, if there is one."""
-    saved = os.path.isfile(os.path.join(folder, DiffusionPipeline.config_name))
-    return str(DiffusionPipeline.load_config(os.fspath(folder))["_class_name"]) if saved else None
+PREVIEW_IMAGES = 20
+SAVE_OPTIONS = ("variant", "safe_serialization", "max_shard_size")
+PUSH_OPTIONS = ("private", "token", "commit_message", "create_pr")
 
 
 class SavedPipeline(DiffusionPipeline):
     """A `DiffusionPipeline` whose files do not depend on this package's inner layout, and hold no pickles."""
+
+    vae: Any = None
+    model_cpu_offload_seq = "unet->vae"
+    _optional_components: ClassVar = ["vae"]
+    # These are small, and are read at every step.
+    _exclude_from_cpu_offload: ClassVar = ["subspaces", "manifold_net", "classifier"]
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """`(channels, height, width)` of the images that a call returns, or `(size,)` of its vectors."""
+        return image_shape(self.unet, self.vae)
 
     def register_to_config(self, **entries: Any) -> None:
         """Record our components under the package's name, where diffusers would record their module's."""
@@ -26,18 +53,113 @@ class SavedPipeline(DiffusionPipeline):
                 entries[name] = (PACKAGE, entry[1])
         super().register_to_config(**entries)
 
+    def save_pretrained(
+        self,
+        save_directory: Location,
+        *,
+        guidance_only: bool = False,
+        report: Any = None,
+        push_to_hub: bool = False,
+        repo_id: str | None = None,
+        **options: Any,
+    ) -> None:
+        """As in diffusers, with a model card.
+
+        Args:
+            guidance_only: Leave out the base, which the guidance names and checks.
+            report: What `evaluate` returned, for the card.
+            push_to_hub: Also upload it, to `repo_id` or else the folder's name, with the options of `push_to_hub`.
+        """
+        folder = Path(save_directory).expanduser()
+        if push_to_hub:
+            self._push(folder, repo_id or folder.resolve().name, guidance_only=guidance_only, report=report, **options)
+            return
+        for name in options:
+            check_choice("option", name, SAVE_OPTIONS)
+        names = [name for name in self.components if not (guidance_only and name in BASE_PARTS)]
+        earlier = read_configs(folder, names)
+        if guidance_only:
+            self._save_guidance(folder, **options)
+        else:
+            super().save_pretrained(str(folder), **options)
+            write_stubs(folder)
+        finish_folder(folder, **{GUIDANCE_ONLY: guidance_only})
+        if earlier and earlier != read_configs(
+            folder, names
+        ):  # What is left of another model must not pass for this one.
+            weights = variants(list_files(folder, names))
+            for path in [PREVIEW, FIT_RECORD, *(path for path in weights if weights[path] != options.get("variant"))]:
+                (folder / path).unlink(missing_ok=True)
+        write_card(self, folder, report)
+
+    def _save_guidance(self, folder: Path, **options: Any) -> None:
+        if not (hasattr(self, "subspaces") and (self.subspaces.config.fitted_on or {}).get("base")):
+            raise ValueError(f"This {type(self).__name__} holds nothing that was fitted to a base. Save it whole.")
+        for name, component in self.components.items():
+            if name not in BASE_PARTS:
+                component.save_pretrained(folder / name, **options)
+        self.save_config(folder)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+        """Upload the pipeline with a model card and a grid of samples, and return the commit's URL.
+
+        `options` are `private`, `token`, `commit_message` and `create_pr`, and those of `save_pretrained`.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            return self._push(Path(folder), repo_id, **options)
+
+    def _push(self, folder: Path, repo_id: str, **options: Any) -> str:
+        from .pictures import make_preview  # It imports the pipelines.
+
+        for name in options:  # A misspelt `private` must not be passed over.
+            check_choice("option", name, (*PUSH_OPTIONS, *SAVE_OPTIONS, "guidance_only", "report"))
+        upload = {name: options.pop(name, None) for name in PUSH_OPTIONS}
+        repo_id = open_repository(repo_id, upload["private"], upload["token"])
+        self.save_pretrained(folder, **options)
+        if getattr(self, "loss", True) is not None:
+            make_preview(self, 0, PREVIEW_IMAGES).save(folder / PREVIEW)
+            write_card(self, folder, options.get("report"))
+        return push_folder(folder, repo_id, **upload)
+
+    @classmethod
+    def download(cls, pretrained_model_name: Location, **options: Any) -> Path:
+        """diffusers would fetch the stubs, and ask to run them."""
+        return fetch(pretrained_model_name, skip=options.keys(), **options)
+
+    @classmethod
+    def load_config(cls, *arguments: Any, **options: Any) -> Any:
+        """Take our components from the installed package, whether or not their stubs lie beside them."""
+        result = super().load_config(*arguments, **options)
+        index = result[0] if isinstance(result, tuple) else result
+        ours = (name for name, (library, _) in list_components(index).items() if library == PACKAGE)
+        index.update({name: [registry.__name__, index[name][1]] for name in ours})
+        return result
+
     @classmethod
     @torch.inference_mode(False)  # Gradients cannot pass through weights that were made in inference mode.
-    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
-        """As in diffusers, but only safetensors are read unless you pass `use_safetensors=False`."""
-        source = os.path.expanduser(pretrained_model_name_or_path)
-        if (saved := saved_class(source)) not in (None, cls.__name__):
-            raise ValueError(f"{source} holds a {saved}, not a {cls.__name__}.")
-        return super().from_pretrained(source, **{"use_safetensors": True, **kwargs})
+    def from_pretrained(cls, pretrained_model_name_or_path: Location, **options: Any) -> Self:
+        """As in diffusers, from a folder or a Hub id. Only safetensors are read, and no code of theirs is run.
+
+        Guidance that was saved alone fetches the base that it names, unless you pass `unet`.
+        """
+        source, options = pretrained_model_name_or_path, {"use_safetensors": True, **options}
+        index = read_index(source, **options)
+        if index["_class_name"] != cls.__name__:
+            raise ValueError(f"{source} holds a {index['_class_name']}, not a {cls.__name__}.")
+        if index.get(GUIDANCE_ONLY) and "unet" not in options:
+            from .loading import attach_guidance  # It imports the pipelines.
+
+            return attach_guidance(None, source, **options)
+        return super().from_pretrained(str(cls.download(source, **options)), **options)
 
     @classmethod
     def from_pipe(cls, pipeline: DiffusionPipeline, **kwargs: Any) -> Self:
         """Share the components of `pipeline`, as they are. Its settings carry over only to its own class."""
+        if not isinstance(pipeline, SavedPipeline):
+            check_components(type(pipeline).__name__, pipeline.config)
         parameters = inspect.signature(cls).parameters
-        carried = {**pipeline.config, **pipeline.components} if type(pipeline) is cls else pipeline.components
-        return cls(**{name: value for name, value in carried.items() if name in parameters} | kwargs)
+        carried = {**pipeline.config, **pipeline.components} if type(pipeline) is cls else by_role(pipeline)
+        arguments = {name: value for name, value in carried.items() if name in parameters} | kwargs
+        if missing := [name for name, p in parameters.items() if p.default is p.empty and name not in arguments]:
+            raise ValueError(f"{type(pipeline).__name__} has no {missing}. Pass them, or fit or attach guidance.")
+        return cls(**arguments)

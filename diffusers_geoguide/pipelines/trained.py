@@ -13,11 +13,11 @@ from ..models.subspaces import ClassSubspaces
 from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.ou import OUFlowScheduler
 from .classifier_free import ClassifierFreeGuidancePipeline
+from .hub import HUB_OPTIONS
+from .layout import HAS_GAUSSIAN, RECORD, TRAINED, finish_folder
 from .saving import SavedPipeline
 from .transport import TransportPipeline
 from .unguided import UnguidedPipeline
-
-RECORD_FILE = "training.json"
 
 
 def stock_scheduler(config: Mapping[str, Any]) -> DDPMScheduler:
@@ -37,18 +37,19 @@ def save_trained(pipeline: SavedPipeline, folder: Path, record: dict[str, Any]) 
     else:
         is_ours = isinstance(scheduler, OUFlowScheduler)
         DDPMPipeline(unet, stock_scheduler(scheduler.config) if is_ours else scheduler).save_pretrained(folder)
+        finish_folder(folder, **{TRAINED: True, HAS_GAUSSIAN: isinstance(pipeline, UnguidedPipeline)})
         if isinstance(pipeline, UnguidedPipeline):
             pipeline.subspaces.save_pretrained(folder / "subspaces")
-    (folder / RECORD_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n")
+    (folder / RECORD).write_text(json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n")
 
 
 def load_trained(folder: Path, **kwargs: Any) -> SavedPipeline:
     """The package's own pipeline for the stock one that `save_trained` wrote."""
-    record = json.loads((folder / RECORD_FILE).read_text())
+    record = json.loads((folder / RECORD).read_text())
     check_format_version(record["format_version"])
     if components := kwargs.keys() & {"unet", "scheduler", "subspaces"}:
         raise ValueError(f"A training folder is loaded whole. Set `pipe.{min(components)}` afterwards.")
-    kwargs = {"use_safetensors": True, **kwargs}
+    kwargs = {"use_safetensors": True} | {name: value for name, value in kwargs.items() if name not in HUB_OPTIONS}
     unet = UNet2DModel.from_pretrained(folder / "unet", **kwargs)
     config = DDPMScheduler.load_config(folder / "scheduler")
     if record["objective"] == "flow_matching":

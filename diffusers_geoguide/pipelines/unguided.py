@@ -50,9 +50,9 @@ class LabelFreePipeline(SavedPipeline):
         check_count("num_inference_steps", steps, high=self.scheduler.config.num_train_timesteps)
         check_choice("output_type", output_type, OUTPUT_TYPES)
         noise = draw_noise(self.unet, batch_size, latents, generator, self._execution_device)
-        samples = self._sample(noise, steps, generator)
+        output = to_output(self._sample(noise, steps, generator), self.unet, self.vae, output_type, return_dict)
         self.maybe_free_model_hooks()
-        return to_output(samples, self.unet, output_type, return_dict)
+        return output
 
 
 class UnguidedPipeline(LabelFreePipeline):
@@ -66,8 +66,9 @@ class UnguidedPipeline(LabelFreePipeline):
         scheduler: SchedulerMixin,
         subspaces: ClassSubspaces,
         format_version: int = FORMAT_VERSION,
+        vae: ModelMixin | None = None,
     ) -> None:
-        super().__init__(format_version, unet=unet, scheduler=scheduler, subspaces=subspaces)
+        super().__init__(format_version, unet=unet, vae=vae, scheduler=scheduler, subspaces=subspaces)
 
     def _sample(self, noise: Tensor, steps: int, generator: Any) -> Tensor:
         settings = Settings.from_scales(DataScales.from_subspaces(self.subspaces), "")

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from diffusers import ModelMixin, SchedulerMixin
+from diffusers import DiffusionPipeline, ModelMixin, SchedulerMixin
 
 from ..formats import FORMAT_VERSION
 from ..guidance.base import Guidance
@@ -34,17 +34,24 @@ class UniversalGuidancePipeline(GuidedPipeline):
         id2label: Mapping[Any, str] | None = None,
         settings: dict[str, Any] | None = None,
         format_version: int = FORMAT_VERSION,
+        vae: ModelMixin | None = None,
     ) -> None:
         names = {int(index): name for index, name in (id2label or {0: "0"}).items()}
         if names.keys() != set(range(len(names))):
             raise ValueError(f"`id2label` names ids {sorted(names)}; they must run from 0 to {len(names) - 1}.")
         self._classes = Classes([names[index] for index in range(len(names))])
-        super().__init__(settings, format_version, unet=unet, scheduler=scheduler)
+        super().__init__(settings, format_version, unet=unet, vae=vae, scheduler=scheduler)
         self.register_to_config(id2label=names)
 
     @property
     def classes(self) -> Classes:
         return self._classes
+
+    @classmethod
+    def from_pipe(cls, pipeline: DiffusionPipeline, **kwargs: Any) -> Self:
+        shared = super().from_pipe(pipeline, **kwargs)
+        shared.loss = getattr(pipeline, "loss", None)
+        return shared
 
     def _default_settings(self) -> Settings:
         # With no data to say where the sample takes shape, guide from the level that would drown any image.

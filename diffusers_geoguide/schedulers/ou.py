@@ -48,6 +48,7 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         fisher_lambda: Sample with the true score divided by `1 + fisher_lambda`. By default, from the Gaussian start,
             what suits the solver and the step count; in a stock loop, none.
         calibration: What `calibrate` fitted, by step count.
+        flow_matching: Whether the base is a flow-matching model, whose calls our pipelines translate.
     """
 
     order = 1
@@ -76,6 +77,7 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         delta: float | None = None,
         fisher_lambda: float | None = None,
         calibration: dict[str, dict[str, Any]] | None = None,
+        flow_matching: bool = False,
         format_version: int = FORMAT_VERSION,
     ) -> None:
         check_format_version(format_version)
@@ -107,6 +109,7 @@ class OUFlowScheduler(SchedulerMixin, ConfigMixin):
         source = getattr(diffusers, str(config.get("_class_name")), None)
         if source is not None:
             config = {key: arg.default for key, arg in inspect.signature(source).parameters.items()} | config
+        config = {"clip_sample": False} | config  # Left to a default, it would turn on in a DDIM made from ours.
         foreign = {key for key in config if not key.startswith("_")} - cls._get_init_keys(cls)
         if config.get("use_flow_sigmas") or (foreign and "beta_schedule" not in config):
             raise ValueError(

@@ -4,16 +4,15 @@ from typing import Any
 
 import torch
 from accelerate.utils import broadcast_object_list
-from diffusers import ModelMixin
 
 from ..data.labelled import LabelledImages
 from ..data.samples import Samples
 from ..models.denoiser import NetworkDenoiser
 from ..models.scales import DataScales
 from ..models.subspaces import ClassSubspaces
+from ..pipelines.bases import LoadedBase
 from ..pipelines.generation import default_batch_size
 from ..process import Level
-from ..schedulers.ou import OUFlowScheduler
 from .own_samples import affordable, draw_from_base
 from .run import Run
 
@@ -27,8 +26,7 @@ MAX_GAP = 0.06
 def coverage_gap(
     images: LabelledImages,
     subspaces: ClassSubspaces,
-    unet: ModelMixin,
-    scheduler: OUFlowScheduler,
+    base: LoadedBase,
     generator: torch.Generator,
 ) -> float:
     """How far the base's mean and covariance are from the labelled images', with no sampling.
@@ -36,6 +34,7 @@ def coverage_gap(
     If the two distributions are the same, the Gaussian's estimate is the best affine fit to the network's, so their
     difference has no affine part. This is the mean square of that part, over that of the Gaussian's estimate.
     """
+    unet, scheduler, _ = base
     device, count = unet.device, affordable(images.shape, 80, 500)
     gaussian, denoiser = subspaces.select(None, device), NetworkDenoiser(unet, scheduler)
     timestep, sigmas = scheduler.schedule.snap(
@@ -58,16 +57,15 @@ def coverage_gap(
 def find_background(
     images: LabelledImages,
     subspaces: ClassSubspaces,
-    unet: ModelMixin,
-    scheduler: OUFlowScheduler,
+    base: LoadedBase,
     run: Run[Any],
     generator: torch.Generator,
 ) -> Samples | None:
     """The base's own samples, if they were asked for or the labelled images do not cover them."""
     count = run.options.num_background
     if count is None:
-        (gap,) = broadcast_object_list([coverage_gap(images, subspaces, unet, scheduler, generator)])
+        (gap,) = broadcast_object_list([coverage_gap(images, subspaces, base, generator)])
         count = affordable(images.shape, 300, 2000) if gap > MAX_GAP else 0
         if count:
             run.say(f"The base draws more than these classes (gap {gap:.2f}), so it is sampled for a background.")
-    return draw_from_base(unet, scheduler, count, generator, run.options.progress) if count else None
+    return draw_from_base(base, count, generator, run.options.progress) if count else None

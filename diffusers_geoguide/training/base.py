@@ -1,6 +1,5 @@
 """Train a base. Python, `geoguide train` and `accelerate launch` all come here."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +10,9 @@ from torch import Tensor
 
 from ..data.labelled import LabelledImages, read_labelled
 from ..data.samples import Samples, ShuffledEpochs, load_samples, native_shape, open_samples
-from ..data.sources import Source
+from ..data.sources import Source, source_name
 from ..models.denoiser import data_units, sample_shape, weights_digest
+from ..models.identity import hub_origin
 from ..models.scales import DataScales
 from ..models.sizing import image_size
 from ..options import FitOptions, TrainOptions
@@ -37,7 +37,7 @@ PREVIEW_IMAGES = 30
 
 def _read_data(source: Source, shape: tuple[int, ...] | None, options: TrainOptions) -> Samples:
     """In `shape`, or else in one that suits the data."""
-    dataset, column = open_samples(source, options, labelled=options.class_conditional)
+    dataset, column = open_samples(source, options, options.max_images, labelled=options.class_conditional)
     if shape is None:
         shape = native_shape(dataset, column)
         shape = shape if len(shape) == 1 else (shape[0], *image_size(shape[1:], options.resolution))
@@ -68,7 +68,7 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
         base: A pipeline to start from, or its Hub id or folder. It is copied, not changed.
         options: The fields of `TrainOptions`. With `output_dir`, a stock diffusers pipeline is saved there.
     """
-    started, run = time.perf_counter(), Run(TrainOptions(**options), base)
+    run = Run(TrainOptions(**options), base)
     chosen = run.options
     with seeded(chosen.seed, run.device):
         unet, scheduler = (None, new_scheduler(chosen)) if base is None else start_from(base, chosen)
@@ -76,8 +76,9 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
         class_names, counts = (
             (data.class_names, data.class_counts.tolist()) if isinstance(data, LabelledImages) else ([], [])
         )
-        origin = None if unet is None else weights_digest(unet)
+        origin, named = (None, None) if unet is None else (weights_digest(unet), hub_origin(unet))
         unet = new_denoiser(data, len(class_names), unet, chosen).to(run.device)
+        unet.register_to_config(_name_or_path=None)  # It is no longer the model of that name.
     unseen = [index for index, count in enumerate(counts) if not count]
     if len(data.shape) == 1 and chosen.objective == "diffusion":
         scheduler.register_to_config(clip_sample=False)
@@ -112,12 +113,10 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
     train(unet.to(memory_format=torch.channels_last), batch_loss, run, preview)
     pipeline = sampler(unet.to(memory_format=torch.contiguous_format))
     if run.folder is not None:
-        cost = {"seconds": round(time.perf_counter() - started, 1), "device": run.device.type}
         classes = {"class_names": class_names, "unseen_ids": unseen}
-        record = {**run.setup, "num_processes": run.accelerator.num_processes, **classes, **cost}
+        record = run.setup | classes | {"dataset": source_name(dataset), "pretrained": named}
         run.discard_earlier(export=True)
-        save_trained(pipeline, run.folder, record)
-        preview(unet).save(run.folder / "preview.png")
-        run.say(f"Saved to {run.folder}, with samples in preview.png.")
+        save_trained(pipeline, run.folder, record | {"num_processes": run.accelerator.num_processes} | run.cost())
+        run.publish(pipeline, preview(unet))
     run.accelerator.wait_for_everyone()
     return pipeline

@@ -1,6 +1,5 @@
 """Calibrate unguided sampling for a few step counts. Python and `geoguide calibrate` both come here."""
 
-import os
 from dataclasses import asdict
 from typing import Any
 
@@ -9,18 +8,22 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..data.samples import load_samples, open_samples
-from ..data.sources import Source
-from ..models.denoiser import NetworkDenoiser, data_units, sample_shape
+from ..data.sources import Source, source_name
+from ..models.denoiser import NetworkDenoiser, sample_shape
+from ..models.identity import describe_base
 from ..models.scales import DataScales
 from ..models.subspaces import ClassSubspaces
 from ..options import CalibrationOptions, FitOptions
+from ..pipelines.bases import LoadedBase, read_base
 from ..pipelines.generation import default_batch_size
-from ..pipelines.loading import Base, is_ours, load_base, load_pipeline
+from ..pipelines.loading import Base, open_base
+from ..pipelines.pictures import make_preview
 from ..pipelines.planning import plan_levels
 from ..pipelines.saving import SavedPipeline
 from ..pipelines.unguided import UnguidedPipeline
 from ..process import Level
 from ..schedulers.ou import OUFlowScheduler
+from .latents import for_denoiser
 from .own_samples import affordable, draw_from_base
 from .run import Run
 from .subspaces import fit_gaussian
@@ -30,21 +33,22 @@ from .trajectories import FinePaths
 FINE_STEPS, FINE_TOP, FINE_BOTTOM = 32, 4.0, 0.024
 # The default contrast is this over the number of steps, so that it fades as they get fine.
 CONTRAST = 1.5
+PREVIEW_IMAGES = 10
 
 
 def _gaussian(
-    unet: Any,
-    scheduler: OUFlowScheduler,
-    dataset: Source | None,
-    options: CalibrationOptions,
-    generator: torch.Generator,
+    base: LoadedBase, dataset: Source | None, options: CalibrationOptions, generator: torch.Generator
 ) -> ClassSubspaces:
-    shape = sample_shape(unet)
     if dataset is None:
-        data = draw_from_base(unet, scheduler, affordable(shape, 500, 4000), generator, options.progress)
+        data = draw_from_base(base, affordable(sample_shape(base.unet), 500, 4000), generator, options.progress)
     else:
-        data = load_samples(*open_samples(dataset, options), shape, FitOptions.max_images, options)
-    return fit_gaussian(data.in_units(*data_units(unet)), FitOptions.rank, unet.device, generator)
+        limit = FitOptions.max_images
+        images = load_samples(*open_samples(dataset, options, limit), base.image_shape, limit, options)
+        data = for_denoiser(images, base, generator, options.progress)
+    gaussian = fit_gaussian(data, FitOptions.rank, base.unet.device, generator)
+    name = None if dataset is None else source_name(dataset)
+    gaussian.register_to_config(fitted_on={"base": describe_base(*base, options.variant), "data": name})
+    return gaussian
 
 
 @torch.inference_mode(False)
@@ -59,11 +63,10 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
     """
     run = Run(CalibrationOptions(**options), base)
     chosen, generator = run.options, torch.Generator().manual_seed(run.options.seed)
-    source: Any = load_pipeline(base) if isinstance(base, str | os.PathLike) and is_ours(base) else base
-    unet, scheduler = load_base(source)
-    unet.to(run.device)
+    source = open_base(base, **chosen.loading)
+    unet, scheduler, vae = loaded = read_base(source).to(run.device)
     if getattr(source, "subspaces", None) is None:
-        source = UnguidedPipeline(unet, scheduler, _gaussian(unet, scheduler, dataset, chosen, generator))
+        source = UnguidedPipeline(unet, scheduler, _gaussian(loaded, dataset, chosen, generator), vae=vae)
     elif dataset is not None:
         raise ValueError("This pipeline has its Gaussian start already, so it needs no data. Leave the data set out.")
     elif not (isinstance(source.scheduler, OUFlowScheduler) and source.scheduler.is_default):
@@ -98,5 +101,6 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
     if run.folder is not None:
         run.discard_earlier(export=True)
         pipeline.save_pretrained(run.folder)
-        run.say(f"Saved to {run.folder}, calibrated for {', '.join(calibrated.config.calibration)} steps.")
+        run.say(f"Calibrated for {', '.join(calibrated.config.calibration)} steps.")
+        run.publish(pipeline, make_preview(pipeline, chosen.seed, PREVIEW_IMAGES))
     return pipeline

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import torch
 from accelerate import Accelerator
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..data.labelled import LabelledImages
+from ..models.denoiser import NetworkDenoiser
 from ..models.taps import join_features, tapped
-from ..process import NoiseSchedule, per_sample, signal_scale
+from ..process import NoiseSchedule, per_sample
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,23 @@ class Draws:
 
 @torch.no_grad()
 def extract_features(
-    draws: Draws, unet: nn.Module, taps: Sequence[str], batch_size: int, accelerator: Accelerator, progress: bool
+    draws: Draws,
+    denoiser: NetworkDenoiser,
+    taps: Sequence[str],
+    batch_size: int,
+    accelerator: Accelerator,
+    progress: bool,
 ) -> Tensor:
     """The features of every draw, `[draws, features]`. The processes share the work, and each gets them all."""
-    device, dtype = accelerator.device, next(unet.parameters()).dtype
+    device = accelerator.device
     share = -(-len(draws) // accelerator.num_processes)
     rows = (torch.arange(share) + share * accelerator.process_index).clamp(max=len(draws) - 1)
     features = []
     with tqdm(total=share, desc="Reading features", unit="image", disable=not progress) as bar:
         for batch in (draws[chunk] for chunk in rows.split(batch_size)):
             x = batch.noisy(device)
-            state = x * per_sample(signal_scale(batch.sigmas).to(device), x)
-            with tapped(unet, taps, stop=True) as read:
-                unet(state.to(dtype), batch.timesteps.to(device))
+            with tapped(denoiser.unet, taps, stop=True) as read:
+                denoiser.network(x, per_sample(batch.sigmas.to(device), x), batch.timesteps.to(device))
             features.append(join_features(read, taps))
             bar.update(len(batch))
     return accelerator.gather(torch.cat(features))[: len(draws)]

@@ -1,28 +1,31 @@
 """Fit guidance for a base on labelled images. Python, `geoguide fit` and `accelerate launch` all come here."""
 
 import json
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from PIL import Image
 
-from ..data.labelled import load_labelled_images
-from ..data.sources import Source
-from ..models.denoiser import data_units, sample_shape, weights_digest
+from ..data.labelled import LabelledImages, load_labelled_images
+from ..data.sources import Source, source_name
+from ..models.denoiser import weights_digest
+from ..models.identity import describe_base
 from ..models.manifold_net import ManifoldNet
 from ..models.scales import DataScales
 from ..models.taps import find_taps
 from ..options import FitOptions, NetOptions
+from ..pipelines.bases import LoadedBase
 from ..pipelines.classifier import ClassifierGuidancePipeline
 from ..pipelines.fitted import FittedPipeline
 from ..pipelines.gegm import GeGMPipeline
+from ..pipelines.layout import FIT_RECORD
 from ..pipelines.linear import LinearGuidancePipeline
 from ..pipelines.loading import Base, load_base
 from ..pipelines.pictures import PREVIEW_CLASSES, make_preview
 from .background import find_background
-from .nets import NetFit, net_defaults
+from .latents import for_denoiser
+from .nets import FEATURE_DEFAULTS, SHARED_DEFAULTS, STANDALONE_DEFAULTS, NetFit
 from .run import Run
 from .subspaces import fit_subspaces
 
@@ -69,51 +72,78 @@ def _choose_taps(unet: torch.nn.Module, options: NetOptions) -> list[str]:
     return taps
 
 
+def settle(
+    run: Run[Any],
+    images: LabelledImages,
+    base: LoadedBase,
+    record: dict[str, Any],
+    kind: str,
+    defaults: dict[str, Any] | None,
+) -> None:
+    """The last checks before the long work. `defaults` are the loop's, if a net is trained."""
+    run.say(images.describe())
+    if run.options.guidance_only and record["name"] is None:
+        raise ValueError("`guidance_only` needs a base from the Hub, which the guidance can name. Leave it out.")
+    if defaults is not None:
+        if len(images.shape) == 1 or base.vae is not None:
+            run.options.refuse(["random_flip"], "vectors and latents have no mirror image")
+        run.settle(SHARED_DEFAULTS | defaults, data=images.digest(), base=weights_digest(base.unet), guidance=kind)
+
+
+def preview(pipeline: FittedPipeline, run: Run[Any]) -> Image.Image:
+    return make_preview(pipeline, run.options.seed, PREVIEW_IMAGES)
+
+
+def export(pipeline: Pipeline, run: Run[Any]) -> Pipeline:
+    if run.folder is not None:
+        run.discard_earlier(export=True)
+        pipeline.save_pretrained(run.folder, guidance_only=run.options.guidance_only)
+        config = pipeline.subspaces.config
+        report = {name: config[name] for name in ("class_names", "class_counts")}
+        report |= {name: config.fitted_on[name] for name in ("num_background", "held_out")}
+        (run.folder / FIT_RECORD).write_text(json.dumps(report | run.cost(), indent=2) + "\n")
+        run.say(f"The preview's columns are {', '.join(map(repr, pipeline.classes.available[:PREVIEW_CLASSES]))}.")
+        run.publish(pipeline, preview(pipeline, run))
+    run.accelerator.wait_for_everyone()
+    return pipeline
+
+
 @torch.inference_mode(False)
-def _fit(kind: Callable[..., Pipeline], base: Base, dataset: Source, options: FitOptions) -> Pipeline:
-    started = time.perf_counter()
-    run: Run[Any] = Run(options, base)
-    unet, scheduler = load_base(base)
+def _fit(kind: Callable[..., Pipeline], source: Base, dataset: Source, options: FitOptions) -> Pipeline:
+    options.refuse(["num_replay"], "no classes are being added")
+    run: Run[Any] = Run(options, source)
+    unet, scheduler, vae = base = load_base(source, **options.loading)
     scheduler.register_to_config(calibration=None)  # It was fitted for another Gaussian start.
     taps = _choose_taps(unet, options) if isinstance(options, NetOptions) else []
     images = load_labelled_images(
-        dataset, sample_shape(unet), run.options, max_images=options.max_images, seed=options.seed
-    ).in_units(*data_units(unet))
-    run.say(images.describe())
-    if isinstance(options, NetOptions):
-        if len(images.shape) == 1:
-            options.refuse(["random_flip"], "the data are vectors")
-        run.settle(net_defaults(taps), data=images.digest(), base=weights_digest(unet), guidance=kind.__name__)
+        dataset, base.image_shape, run.options, max_images=options.max_images, seed=options.seed
+    )
+    record: dict[str, Any] = {
+        "base": describe_base(unet, scheduler, vae, options.variant),
+        "data": source_name(dataset),
+    }
+    defaults = (FEATURE_DEFAULTS if taps else STANDALONE_DEFAULTS) if isinstance(options, NetOptions) else None
+    settle(run, images, base, record["base"], kind.__name__, defaults)
+
     generator = torch.Generator().manual_seed(options.seed)
+    images = for_denoiser(images, base.to(run.device), generator, run.options.progress)
     subspaces = fit_subspaces(images, options.rank, run.device, generator)
-    report: dict[str, Any] = {"class_names": images.class_names, "class_counts": images.class_counts.tolist()}
-    background = find_background(images, subspaces, unet.to(run.device), scheduler, run, generator)
+    background = find_background(images, subspaces, base, run, generator)
     if background is not None:
         images = images.with_background(background)
         subspaces = fit_subspaces(images, options.rank, run.device, generator)
 
-    def preview(*nets: torch.nn.Module) -> Image.Image:
-        return make_preview(kind(unet, scheduler, subspaces, *nets), options.seed, PREVIEW_IMAGES)
+    def assemble(*nets: torch.nn.Module) -> Pipeline:
+        return kind(unet, scheduler, subspaces, *nets, vae=vae)
 
     nets: list[ManifoldNet] = []
     bands: list[dict[str, float]] = []
-    if isinstance(options, NetOptions):
+    if defaults is not None:
         scales = DataScales.from_subspaces(subspaces)
-        net, bands = NetFit(images, unet, scheduler.schedule, scales, taps, run, preview).fit()
+        net, bands = NetFit(images, base, scales, taps, run, lambda net: preview(assemble(net), run)).fit()
         nets.append(net)
         run.say("Held-out accuracy by noise level:" if bands else "No class has enough images to hold some out.")
         for band in bands:
             run.say("  sigma {sigma_min:6.2f} to {sigma_max:6.2f}: {accuracy:4.0%} of {draws} draws".format(**band))
-    pipeline = kind(unet, scheduler, subspaces, *nets)
-
-    if run.folder is not None:
-        run.discard_earlier(export=True)
-        pipeline.save_pretrained(run.folder)
-        report |= {"num_background": len(background or ()), "held_out": bands}
-        cost = {"seconds": round(time.perf_counter() - started, 1), "device": run.device.type}
-        (run.folder / "fit.json").write_text(json.dumps(report | cost, indent=2) + "\n")
-        preview(*nets).save(run.folder / "preview.png")
-        names = ", ".join(map(repr, pipeline.classes.available[:PREVIEW_CLASSES]))
-        run.say(f"Saved to {run.folder}. preview.png shows {names}.")
-    run.accelerator.wait_for_everyone()
-    return pipeline
+    subspaces.register_to_config(fitted_on=record | {"num_background": len(background or ()), "held_out": bands})
+    return export(assemble(*nets), run)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labelled import LabelledImages
+from ..guidance.target import Classes
+from ..models.denoiser import NetworkDenoiser
 from ..models.manifold_net import FeatureManifoldNet, ManifoldNet, StandaloneManifoldNet
 from ..models.scales import DataScales
+from ..pipelines.bases import LoadedBase
 from ..pipelines.generation import default_batch_size
-from ..process import NoiseSchedule
 from .draws import Draws, extract_features
 from .loop import Preview, train
 from .objectives.manifold import equation_17_loss, margin_loss
@@ -33,17 +36,12 @@ STANDALONE_DEFAULTS = {"max_train_steps": 4400, "learning_rate": 6e-3, "weight_d
 FEATURE_LEVELS, STANDALONE_LEVELS = (0.05, 0.8), (0.02, 10.0)
 
 
-def net_defaults(taps: list[str]) -> dict[str, Any]:
-    return SHARED_DEFAULTS | (FEATURE_DEFAULTS if taps else STANDALONE_DEFAULTS)
-
-
 @dataclass
 class NetFit:
     """One fit: its data, its base and its run. `taps` is empty for a stand-alone net."""
 
     images: LabelledImages
-    unet: nn.Module
-    schedule: NoiseSchedule
+    base: LoadedBase
     scales: DataScales
     taps: list[str]
     run: Run[Any]  # with settled `NetOptions`
@@ -52,6 +50,12 @@ class NetFit:
     def __post_init__(self) -> None:
         self.accelerator, self.device, self.options = self.run.accelerator, self.run.device, self.run.options
         self.generator = torch.Generator().manual_seed(self.options.seed)  # The same on every process.
+        self.schedule, images = self.base.scheduler.schedule, self.images
+        self.classes = len(images.class_names) - images.has_background
+        members = Classes(images.class_names[: self.classes], attributes=images.attributes).members()
+        members = nn.functional.pad(members.float(), (0, int(images.has_background)), value=1)
+        # A class competes with those of its own attribute, and with the background.
+        self.rivals = (members.T @ members > 0).to(self.device)
         low, high = FEATURE_LEVELS if self.taps else STANDALONE_LEVELS
         self.sigma_range = low * self.scales.noise, high * self.scales.noise
         if self.options.objective == "equation_17":  # Equation 16 guides at all times.
@@ -60,41 +64,52 @@ class NetFit:
     def fit(self) -> tuple[ManifoldNet, list[dict[str, float]]]:
         """The net, and its held-out accuracy in bands of noise level."""
         training, held_out = self.images.hold_out(HOLD_OUT_ONE_IN, self.generator)
-        with seeded(self.options.seed * self.accelerator.num_processes + self.accelerator.process_index, self.device):
-            net = self._fit_head(training) if self.taps else self._fit_standalone(training)
+        with self._seeded():
+            net = (self._fit_head if self.taps else self._fit_standalone)(training, None)
             return net, self._score(net, held_out)
+
+    def tune(self, net: ManifoldNet) -> ManifoldNet:
+        """Go on training `net`, on all the images."""
+        with self._seeded():
+            return (self._fit_head if self.taps else self._fit_standalone)(self.images, net.to(self.device))
+
+    def _seeded(self) -> AbstractContextManager[None]:
+        return seeded(self.options.seed * self.accelerator.num_processes + self.accelerator.process_index, self.device)
 
     def _plan(self, images: LabelledImages, count: int) -> Draws:
         return Draws.plan(images, count, self.schedule, self.sigma_range, self.options.random_flip, self.generator)
 
     def _features(self, draws: Draws) -> Tensor:
         batch_size = default_batch_size(self.images.shape, self.device)
-        features = extract_features(draws, self.unet, self.taps, batch_size, self.accelerator, self.options.progress)
+        denoiser = NetworkDenoiser(self.base.unet, self.base.scheduler)
+        features = extract_features(draws, denoiser, self.taps, batch_size, self.accelerator, self.options.progress)
         if not features.isfinite().all():
             raise FloatingPointError("The denoiser's activations are not finite. Check its weights and precision.")
         return features
 
-    def _fit_head(self, images: LabelledImages) -> ManifoldNet:
-        classes = len(images.class_names)
-        draws = self._plan(images, self.options.num_draws or max(MIN_DRAWS, DRAWS_PER_CLASS * classes))
+    def _fit_head(self, images: LabelledImages, net: ManifoldNet | None) -> ManifoldNet:
+        classes, attributes = len(images.class_names), len(images.attributes) or 1
+        draws = self._plan(images, self.options.num_draws or max(MIN_DRAWS * attributes, DRAWS_PER_CLASS * classes))
         features, sigmas, labels = self._features(draws), draws.sigmas.to(self.device), draws.labels.to(self.device)
-        net = FeatureManifoldNet(self.taps, features.shape[1], classes, self.scales.noise).to(self.device)
-        net.feature_mean.copy_(features.mean(0))
-        net.feature_std.copy_(features.std(0) + 1e-4)
+        if net is None:
+            net = FeatureManifoldNet(self.taps, features.shape[1], classes, self.scales.noise).to(self.device)
+            net.feature_mean.copy_(features.mean(0))
+            net.feature_std.copy_(features.std(0) + 1e-4)
 
         def batch_loss(model: Callable[..., Tensor], stretch: slice) -> Tensor:
             rows = torch.randint(len(features), (stretch.stop - stretch.start,), device=self.device)
-            return margin_loss(model, features[rows], sigmas[rows], labels[rows])
+            return margin_loss(model, features[rows], sigmas[rows], labels[rows], self.rivals)
 
         train(net, batch_loss, self.run, self.preview)
         return net
 
-    def _fit_standalone(self, images: LabelledImages) -> ManifoldNet:
+    def _fit_standalone(self, images: LabelledImages, net: ManifoldNet | None) -> ManifoldNet:
         options, processes = self.options, self.accelerator.num_processes
-        net = StandaloneManifoldNet(
+        net = net or StandaloneManifoldNet(
             list(images.shape), len(images.class_names), self.scales.noise, self.scales.std, objective=options.objective
         ).to(self.device)
-        loss = partial(equation_17_loss, kappa=options.kappa) if options.objective == "equation_17" else margin_loss
+        printed = options.objective == "equation_17"
+        loss = partial(equation_17_loss, kappa=options.kappa) if printed else partial(margin_loss, rivals=self.rivals)
         batches = options.max_train_steps * options.gradient_accumulation_steps * processes
         draws = self._plan(images, batches * options.train_batch_size)
 
@@ -107,8 +122,7 @@ class NetFit:
 
     @torch.no_grad()
     def _score(self, net: ManifoldNet, images: LabelledImages) -> list[dict[str, float]]:
-        classes = len(images.class_names) - images.has_background
-        images = images.subset(images.labels < classes)
+        images = images.subset(images.labels < self.classes)
         if not len(images):
             return []
         draws = self._plan(images, HELD_OUT_DRAWS)
@@ -119,7 +133,8 @@ class NetFit:
             outputs = torch.cat([net(batch.noisy(self.device), batch.sigmas.to(self.device)) for batch in batches])
         # Under equation 17 a sample belongs to the class whose `F` is nearest zero.
         scores = -outputs.abs() if self.options.objective == "equation_17" else outputs
-        right = scores[:, :classes].argmax(1).cpu() == draws.labels
+        scores = scores.masked_fill(~self.rivals[draws.labels], -torch.inf)
+        right = scores[:, : self.classes].argmax(1).cpu() == draws.labels
         bands = draws.sigmas.argsort().split(math.ceil(len(draws) / NOISE_BANDS))
         return [
             {

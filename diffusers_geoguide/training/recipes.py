@@ -39,7 +39,9 @@ def start_from(base: Base, options: TrainOptions) -> tuple[ModelMixin, OUFlowSch
     """A float32 copy of the base's denoiser, and its noise schedule without what was fitted to its old weights."""
     fixed = "objective", "prediction_type", "ddpm_beta_schedule", "model_width"
     options.refuse(fixed, "the pretrained base settles it")
-    unet, scheduler = load_base(base)
+    unet, scheduler, vae = load_base(base, **options.loading)
+    if vae is not None or scheduler.config.flow_matching or "num_embeds_ada_norm" in unet.config:
+        raise ValueError("Training goes on only from a diffusion UNet on pixels, not a latent model, a DiT or a flow.")
     channels, *size = sample_shape(unet)
     if options.resolution is not None and [options.resolution[0], options.resolution[-1]] != size:
         options.refuse(["resolution"], f"the pretrained base makes samples of size {tuple(size)}")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -11,19 +12,25 @@ from typing import Any, Generic, TypeVar
 import torch
 from accelerate import Accelerator, DistributedType
 from accelerate.utils import broadcast_object_list
+from PIL import Image
 
-from ..options import LoopOptions, OutputOptions, record_options
+from ..options import LoopOptions, ModelOptions, record_options
 from ..outputs import prepare_output_dir
+from ..pipelines.cards import write_card
+from ..pipelines.hub import open_repository, push_folder
+from ..pipelines.layout import FIT_RECORD, PREVIEW, RECORD
+from ..pipelines.saving import SavedPipeline
 from .checkpoints import Checkpoint, find_checkpoint, is_damaged, list_checkpoints
 
-Options = TypeVar("Options", bound=OutputOptions)
+Options = TypeVar("Options", bound=ModelOptions)
 
-RECORD_FILES = "fit.json", "training.json"
+RECORD_FILES = FIT_RECORD, RECORD
 MODEL_FILES = "model_index.json", "config.json", "*.safetensors", "unet", "preview.png", *RECORD_FILES
 LOOP_FIELDS = {field.name for field in fields(LoopOptions)} - {"seed", "optimizer"}
 # What a run can change without its result changing.
 BOOKKEEPING = {"output_dir", "overwrite_output_dir", "progress", "report_to", "logging_steps", "preview_steps"}
-BOOKKEEPING |= {"checkpointing_steps", "checkpoints_total_limit", "resume_from_checkpoint"}
+BOOKKEEPING |= {"checkpointing_steps", "checkpoints_total_limit", "resume_from_checkpoint", "guidance_only"}
+BOOKKEEPING |= {"push_to_hub", "hub_model_id", "hub_private_repo", "hub_token", "revision", "variant"}
 
 
 @contextmanager
@@ -39,6 +46,7 @@ class Run(Generic[Options]):
     """Checks the output folder at once. Only the main process reads or writes it, so machines need share no disk."""
 
     def __init__(self, options: Options, base: object) -> None:
+        self.started = time.perf_counter()
         loop = options if isinstance(options, LoopOptions) else LoopOptions()
         logs = Path(options.output_dir or ".").expanduser() / "logs"
         self.accelerator = Accelerator(log_with=loop.report_to, project_dir=str(logs))
@@ -53,15 +61,24 @@ class Run(Generic[Options]):
         self.folder: Path | None = None
         self.checkpoint: Checkpoint | None = None
         self._superseded: list[Path] = []
+        self.repo_id = ""
         error = None
         try:
             if self.is_main:
                 self._open_folder(loop.resume_from_checkpoint, base)
+            if self.folder is not None and options.push_to_hub:  # A wrong name or token shows now, not after the work.
+                name = options.hub_model_id or self.folder.resolve().name
+                self.repo_id = open_repository(name, options.hub_private_repo, options.hub_token)
+                if self.repo_id == base:
+                    raise ValueError(
+                        f"{base} is the base's own repository, which is kept as it is. Set `hub_model_id`."
+                    )
         except (OSError, ValueError) as caught:  # The other processes must stop too.
             error = caught
-        error, self.checkpoint = broadcast_object_list([error, self.checkpoint])
-        if error is not None:
-            raise error
+        # Its text alone is sent, since a failed request holds the token.
+        message, self.checkpoint = broadcast_object_list([error and str(error), self.checkpoint])
+        if message is not None:
+            raise error or RuntimeError(message)
 
     def _open_folder(self, resume: str | None, base: object) -> None:
         root = None if self.options.output_dir is None else Path(self.options.output_dir).expanduser()
@@ -121,6 +138,20 @@ class Run(Generic[Options]):
             raise ValueError(f"{self.checkpoint.folder} is past `max_train_steps`, {options['max_train_steps']}.")
         for change in changes.values():
             self.say(f"Since the checkpoint, {change}.")
+
+    def cost(self) -> dict[str, Any]:
+        return {"seconds": round(time.perf_counter() - self.started, 1), "device": self.device.type}
+
+    def publish(self, pipeline: SavedPipeline, preview: Image.Image) -> None:
+        """Add the preview and the card to the saved `pipeline`, and push it if asked. For the main process alone."""
+        assert self.folder is not None
+        preview.save(self.folder / PREVIEW)
+        write_card(pipeline, self.folder)
+        self.say(f"Saved to {self.folder}, with samples in {PREVIEW}.")
+        if self.options.push_to_hub:
+            options = self.options
+            url = push_folder(self.folder, self.repo_id, private=options.hub_private_repo, token=options.hub_token)
+            self.say(f"Pushed to {url}.")
 
     def say(self, text: str) -> None:
         if self.options.progress:

@@ -47,33 +47,37 @@ def shrink(covariance: Tensor, pooled: Tensor, count: int) -> Tensor:
     return covariance.lerp(pooled, share.clamp(max=1))
 
 
-def fit_subspaces(
-    images: LabelledImages, rank: int, device: torch.device, generator: torch.Generator
-) -> ClassSubspaces:
-    """Every class weighs the same in the basis and in the Gaussian of all the data, however few its images.
-
-    If `images` have a background, that is the Gaussian of all the data instead.
-    """
-    size, classes = math.prod(images.shape), len(images.class_names)
-    rank = min(rank, size, len(images) - 1)
-    counts = images.class_counts.to(device)
-    shares = (counts > 0) / (counts > 0).sum()
-
-    means = torch.zeros(classes, size, device=device)
+def _class_means(images: LabelledImages, device: torch.device) -> Tensor:
+    classes = len(images.class_names)
+    means = torch.zeros(classes, math.prod(images.shape), device=device)
     for samples, labels in _batches(images, device):
         means += torch.nn.functional.one_hot(labels, classes).T.float() @ samples
-    means /= counts.clamp(min=1)[:, None]
-    centre = shares @ means
-    means[counts == 0] = centre
-    basis = _principal_basis(images, centre, shares / counts.clamp(min=1), rank, generator)
+    return means / images.class_counts.to(device).clamp(min=1)[:, None]
 
-    covariances, totals = torch.zeros(classes, rank, rank, device=device), torch.zeros(classes, device=device)
-    for label, count in enumerate(counts.tolist()):
-        for samples, _ in _batches(images.subset(images.labels == label), device):
+
+def _class_covariances(images: LabelledImages, means: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    """Each class's covariance inside the basis, and its total variance."""
+    covariances, totals = basis.new_zeros(len(means), basis.shape[1], basis.shape[1]), basis.new_zeros(len(means))
+    for label, count in enumerate(images.class_counts.tolist()):
+        for samples, _ in _batches(images.subset(images.labels == label), basis.device):
             samples -= means[label]
             inside = samples @ basis
             covariances[label].addmm_(inside.T, inside, alpha=1 / max(count - 1, 1))
             totals[label] += samples.square().sum() / max(count - 1, 1)
+    return covariances, totals
+
+
+def _equal_shares(counts: Tensor) -> Tensor:
+    return (counts > 0) / (counts > 0).sum()
+
+
+def _assemble(
+    images: LabelledImages, counts: Tensor, basis: Tensor, means: Tensor, covariances: Tensor, totals: Tensor
+) -> ClassSubspaces:
+    """From each class's moments. `counts` may hold classes that are not among `images`, and are shrunk already."""
+    (size, rank), shares = basis.shape, _equal_shares(counts).to(basis.device)
+    centre = shares @ means
+    means = torch.where(shares[:, None] > 0, means, centre)
     pooled, offsets = torch.tensordot(shares, covariances, dims=1), means - centre
     total = shares @ (totals + offsets.square().sum(1))
     if total < 1e-8:
@@ -81,16 +85,50 @@ def fit_subspaces(
     overall = pooled + (offsets @ basis).T @ (shares[:, None] * offsets @ basis)
     outside = torch.cat([totals - covariances.diagonal(dim1=1, dim2=2).sum(1), (total - overall.trace())[None]])
 
-    subspaces = ClassSubspaces(list(images.shape), images.class_names, counts.tolist(), rank).to(device)
+    subspaces = ClassSubspaces(list(images.shape), images.class_names, counts.tolist(), rank).to(basis.device)
     subspaces.basis.copy_(basis)
     subspaces.means.copy_(torch.cat([means, centre[None]]))
     subspaces.remainder_spreads.copy_((outside.clamp(min=0) / max(size - rank, 1)).sqrt()[:, None])
-    for row, count in enumerate([*counts.tolist(), None]):
-        variances, axes = torch.linalg.eigh(overall if count is None else shrink(covariances[row], pooled, count))
+    fresh = images.class_counts.tolist()
+    for row, covariance in enumerate([*covariances, overall]):
+        if row < len(fresh) and fresh[row] == counts[row]:
+            covariance = shrink(covariance, pooled, fresh[row])
+        variances, axes = torch.linalg.eigh(covariance)
         subspaces.spreads[row], subspaces.axes[row] = variances.flip(0).clamp(min=0).sqrt(), axes.flip(1)
     if images.has_background:
-        return subspaces.keeping(range(classes - 1), everything=classes - 1)
+        subspaces = subspaces.keeping(range(len(fresh) - 1), everything=len(fresh) - 1)
+    subspaces.register_to_config(attributes=list(images.attributes) or None)
     return subspaces.eval()
+
+
+def fit_subspaces(
+    images: LabelledImages, rank: int, device: torch.device, generator: torch.Generator
+) -> ClassSubspaces:
+    """Every class weighs the same in the basis and in the Gaussian of all the data, however few its images.
+
+    If `images` have a background, that is the Gaussian of all the data instead.
+    """
+    rank = min(rank, math.prod(images.shape), len(images) - 1)
+    counts, means = images.class_counts, _class_means(images, device)
+    shares = _equal_shares(counts).to(device)
+    basis = _principal_basis(images, shares @ means, shares / counts.to(device).clamp(min=1), rank, generator)
+    return _assemble(images, counts, basis, means, *_class_covariances(images, means, basis))
+
+
+def extend_subspaces(old: ClassSubspaces, images: LabelledImages, device: torch.device) -> ClassSubspaces:
+    """`old`, with the classes of `images` fitted in its basis. A background stays as it is."""
+    counts, means = images.class_counts, _class_means(images, device)
+    kept = torch.tensor(old.config.class_counts).nonzero()[:, 0]
+    before = old.select(kept, device)
+    covariances, totals = _class_covariances(images, means, before.basis)
+    (size, rank), counts[kept] = before.basis.shape, torch.tensor(old.config.class_counts)[kept]
+    means[kept], covariances[kept] = before.mean, before.axes * before.variances[:, None] @ before.axes.mT
+    totals[kept] = before.variances.sum(1) + (size - rank) * before.remainder[:, 0]
+    subspaces = _assemble(images, counts, before.basis, means, covariances, totals)
+    if old.config.fitted_on["num_background"]:
+        for name in "means", "axes", "spreads", "remainder_spreads":
+            subspaces.get_buffer(name)[-1] = old.get_buffer(name)[-1]
+    return subspaces
 
 
 def fit_gaussian(data: Samples, rank: int, device: torch.device, generator: torch.Generator) -> ClassSubspaces:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from ...process import per_sample, signal_scale
 
 
-def margin_loss(net: Callable[..., Tensor], inputs: Tensor, sigma: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy, which widens the margin between a sample's class and the others."""
-    return nn.functional.cross_entropy(net(inputs, sigma), labels)
+def margin_loss(net: Callable[..., Tensor], inputs: Tensor, sigma: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+    """Cross-entropy, which widens the margin between a sample's class and its `rivals`, `[classes, classes]`."""
+    return nn.functional.cross_entropy(net(inputs, sigma).masked_fill(~rivals[labels], -torch.inf), labels)
 
 
 def equation_17_loss(net: Callable[..., Tensor], x: Tensor, sigma: Tensor, labels: Tensor, kappa: float) -> Tensor:

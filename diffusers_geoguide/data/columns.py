@@ -1,0 +1,41 @@
+"""Which columns of a data set hold the samples and the labels."""
+
+from collections.abc import Sequence
+
+from datasets import ClassLabel, Features, Image, LargeList, List, Value
+
+
+def holds_vectors(feature: object) -> bool:
+    inner = feature.feature if isinstance(feature, List | LargeList) else None
+    return isinstance(inner, Value) and inner.dtype.startswith(("float", "int", "uint"))
+
+
+def _columns_of(features: Features, kind: type) -> list[str]:
+    return [name for name, feature in features.items() if isinstance(feature, kind)]
+
+
+def _find_column(features: Features, option: str, given: str | None, typed: list[str], usual: Sequence[str]) -> str:
+    named = [name for name in usual if name in features]
+    candidates = [given] if given else [name for name in named if name in typed] or typed or named
+    if len(candidates) != 1 or candidates[0] not in features:
+        problem = f"There is no column {given!r}" if given else f"Cannot tell which is the {option.replace('_', ' ')}"
+        raise ValueError(f"{problem}. Set `{option}` (--{option}) to one of {list(features)}.")
+    return candidates[0]
+
+
+def find_sample_column(features: Features, given: str | None) -> str:
+    """The column of images, or in data that has none, of vectors."""
+    usual = "image", "img"
+    typed = _columns_of(features, Image)
+    if not typed and not features.keys() & usual:
+        typed = [name for name, feature in features.items() if holds_vectors(feature)]
+    column = _find_column(features, "image_column", given, typed, usual)
+    feature = features[column]
+    if isinstance(feature, Value) and not feature.dtype.endswith(("string", "binary")):
+        raise ValueError(f"Column {column!r} holds {feature.dtype}. Give images, or vectors as one column of lists.")
+    return column
+
+
+def find_label_columns(features: Features, given: Sequence[str] | None) -> list[str]:
+    typed, usual = _columns_of(features, ClassLabel), ("label", "labels", "class")
+    return [_find_column(features, "label_column", name, typed, usual) for name in dict.fromkeys(given or [""])]

@@ -1,0 +1,139 @@
+"""Saved folders to and from the Hugging Face Hub."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, hf_hub_download, snapshot_download
+
+from .cards import card_for_hub
+from .layout import (
+    CARD,
+    COMPONENT_STUB,
+    GUIDANCE_ONLY,
+    INDEX,
+    PIPELINE_STUB,
+    PREVIEW,
+    RECORD,
+    TRAINED,
+    component_folders,
+    list_files,
+    read_configs,
+    variants,
+)
+
+Location = str | os.PathLike[str]
+# The keywords of `from_pretrained` that say where and how to download.
+HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
+
+
+def hub_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in HUB_OPTIONS if options.get(name) is not None}
+
+
+def _local(source: Location) -> Path | None:
+    """The folder, or `None` for what can only be a Hub id."""
+    path = Path(source).expanduser()
+    is_path = not isinstance(source, str) or path.exists() or path.is_absolute() or source.startswith(".")
+    if (is_path or len(path.parts) > 2) and not (path / INDEX).is_file():
+        raise FileNotFoundError(f"{source} is not a folder with a saved pipeline. Make one with `geoguide fit`.")
+    return path if is_path else None
+
+
+@contextmanager
+def _naming(source: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"{source} is not a folder, and no pipeline of that name came from the Hub: {error}") from error
+
+
+def read_index(source: Location, **options: Any) -> dict[str, Any]:
+    folder = _local(source)
+    if folder is not None:
+        return json.loads((folder / INDEX).read_bytes())
+    with _naming(source):
+        return json.loads(Path(hf_hub_download(str(source), INDEX, **hub_options(options))).read_bytes())
+
+
+def fetch(source: Location, skip: Collection[str] = (), **options: Any) -> Path:
+    """A local folder with the configs and safetensors of `source`, but for the components in `skip`. No code comes."""
+    if (folder := _local(source)) is not None:
+        return folder
+    names = [name for name in component_folders(read_index(source, **options)) if name not in skip]
+    variant, hub = options.get("variant"), hub_options(options)
+    wanted = ["*.json", *[f"*.{variant}*.safetensors"] * bool(variant)]
+    with _naming(source):
+        patterns = [INDEX, RECORD, *(f"{name}/{pattern}" for name in names for pattern in wanted)]
+        folder = Path(snapshot_download(str(source), allow_patterns=patterns, **hub))
+        # As in diffusers, a component that lacks the variant falls back to its plain weights.
+        plain = [name for name in names if not (variant and any((folder / name).glob(wanted[-1])))]
+        patterns = [INDEX, *(f"{name}/*.safetensors" for name in plain)]
+        hub["revision"] = folder.name
+        snapshot_download(str(source), allow_patterns=patterns, ignore_patterns="*.*.safetensors", **hub)
+    return folder
+
+
+def open_repository(repo_id: str, private: bool | None, token: str | bool | None) -> str:
+    """Create the repository if need be, and return its full id."""
+    api = HfApi(token=token)
+    repo_id = api.create_repo(repo_id, private=private or None, exist_ok=True).repo_id
+    if private and not api.model_info(repo_id).private:
+        raise ValueError(f"{repo_id} exists and is public. Make it private on the Hub, or choose another name.")
+    return repo_id
+
+
+def _superseded(api: HfApi, repo_id: str, remote: list[str], root: Path, pushed: list[str]) -> list[str]:
+    """The files of an earlier push that could be loaded in place of this one's. The repository's history keeps them."""
+
+    def read(path: str) -> bytes:
+        return Path(api.hf_hub_download(repo_id, path)).read_bytes()
+
+    if INDEX not in remote:
+        return []
+    names = component_folders(read_index(root))
+    folders = {*names, *component_folders(json.loads(read(INDEX)))}
+    ours = [
+        path
+        for path in remote
+        if path.rpartition("/")[0] in folders and path.endswith((".json", ".safetensors", COMPONENT_STUB))
+    ]
+    ours += [path for path in (RECORD, PIPELINE_STUB, PREVIEW) if path in remote]
+    configs = ((f"{name}/config.json", config) for name, config in read_configs(root, names).items())
+    kept = set(pushed)
+    if all(path in remote and read(path) == config for path, config in configs):
+        written = variants(pushed).values()
+        kept |= {path for path, v in variants(ours).items() if v not in written and path.partition("/")[0] in names}
+    return [path for path in ours if path not in kept]
+
+
+def push_folder(
+    folder: Location,
+    repo_id: str,
+    *,
+    private: bool | None = None,
+    token: str | bool | None = None,
+    commit_message: str | None = None,
+    create_pr: bool = False,
+) -> str:
+    """Upload only the weights, configs, card and preview of a saved or trained folder. Returns the commit's URL."""
+    root, api = Path(folder).expanduser(), HfApi(token=token)
+    index = read_index(root)
+    extras = [PREVIEW, *([] if GUIDANCE_ONLY in index else [RECORD if TRAINED in index else PIPELINE_STUB])]
+    files = [INDEX, *(name for name in extras if (root / name).is_file()), *list_files(root, component_folders(index))]
+    for name in component_folders(index):
+        if any((root / name).glob("*.bin")) and not any((root / name).glob("*.safetensors")):
+            raise ValueError(f"{root / name} holds pickled weights. Only safetensors are shared; save it again.")
+    repo_id = open_repository(repo_id, private, token)
+    remote = api.list_repo_files(repo_id)
+    operations: list[Any] = [CommitOperationDelete(path) for path in _superseded(api, repo_id, remote, root, files)]
+    operations += [CommitOperationAdd(path, root / path) for path in files]
+    if (root / CARD).is_file():
+        earlier = Path(api.hf_hub_download(repo_id, CARD)).read_text("utf-8") if CARD in remote else ""
+        card = card_for_hub((root / CARD).read_text("utf-8-sig"), earlier, repo_id)
+        operations.append(CommitOperationAdd(CARD, card.encode()))
+    message = commit_message or f"Upload {index['_class_name']}"
+    return api.create_commit(repo_id, operations, commit_message=message, create_pr=create_pr).commit_url

@@ -1,0 +1,128 @@
+"""Add classes to fitted guidance, with none of the images that it was fitted on."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from accelerate.utils import broadcast
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..data.labelled import LabelledImages, load_labelled_images
+from ..data.sources import Source, source_name
+from ..models.manifold_net import ManifoldNet
+from ..models.scales import DataScales
+from ..options import NetOptions
+from ..pipelines.bases import LoadedBase, read_base
+from ..pipelines.fitted import FittedPipeline
+from ..pipelines.generation import default_batch_size, without_step_bar
+from ..pipelines.loading import Base, open_base
+from ..schedulers.ou import OUFlowScheduler
+from .fit import export, preview, settle
+from .latents import as_data, for_denoiser
+from .nets import NetFit
+from .own_samples import affordable
+from .run import Run
+from .subspaces import extend_subspaces
+
+# The old net is only tuned, at a rate and a decay that leave what it knows in place.
+TUNING_DEFAULTS = {"max_train_steps": 400, "learning_rate": 1e-3, "weight_decay": 0.1}
+
+
+def _read_new(source: Source, old: FittedPipeline, options: NetOptions) -> LabelledImages:
+    """With the ids of the grown pipeline: a new name comes last, and one that had no images keeps its place."""
+    classes, prefix = old.classes, ""
+    options.refuse_several_labels("classes are added to one attribute at a time")
+    if classes.attributes:
+        if (options.label_column or [""])[0] not in classes.attributes:
+            raise ValueError(f"Set `label_column` to the attribute to add to, one of {list(classes.attributes)}.")
+        prefix = f"{(options.label_column or [''])[0]}="
+    images = load_labelled_images(
+        source, old.image_shape, options, max_images=options.max_images, seed=options.seed, min_classes=1
+    )
+    present, labels = images.labels.unique(return_inverse=True)
+    added = [prefix + images.class_names[label] for label in present]
+    if known := [name for name in added if name in classes.available]:
+        raise ValueError(f"The guidance has {known} already. Give only new classes, or fit anew on all of them.")
+    names = list(dict.fromkeys([*classes.names, *added]))
+    ids = torch.tensor([names.index(name) for name in added])
+    return replace(images, labels=ids[labels], class_names=names, attributes=list(classes.attributes))
+
+
+def _generate(old: FittedPipeline, names: list[str], eta: float, generator: torch.Generator, progress: bool) -> Tensor:
+    size, parts = default_batch_size(old.image_shape, old.device), []
+    with without_step_bar(old):
+        for start in tqdm(range(0, len(names), size), desc="Replaying", unit="batch", disable=not progress):
+            parts.append(old(names[start : start + size], eta, generator=generator, output_type="latent")[0])
+    return broadcast(torch.cat(parts))
+
+
+def _with_replay(
+    images: LabelledImages, old: FittedPipeline, base: LoadedBase, options: NetOptions, generator: torch.Generator
+) -> LabelledImages:
+    """The old pipeline's own samples stand in for its classes, and its unguided ones for a background."""
+    count = options.num_replay or affordable(images.shape, 30, 200)
+    names = old.classes.available * count
+    labels = torch.tensor([old.class_names.index(name) for name in names])
+    images = images.joined(as_data(_generate(old, names, 1.0, generator, options.progress), base), labels)
+    if not old.subspaces.config.fitted_on["num_background"]:
+        return images
+    return images.with_background(
+        as_data(_generate(old, names[:1] * 4 * count, 0.0, generator, options.progress), base)
+    )
+
+
+def _grown(net: ManifoldNet, before: int, after: int) -> ManifoldNet:
+    """A copy with outputs for the new classes, which start as the mean of the old. A background stays last."""
+    config = {name: value for name, value in net.config.items() if not name.startswith("_")}
+    weights = dict(net.state_dict())
+    for name in "out.weight", "out.bias":
+        rows = weights[name]
+        weights[name] = torch.cat([rows[:before], rows.mean(0).expand(after - before, *rows.shape[1:]), rows[before:]])
+    grown = type(net)(**config | {"num_classes": len(weights["out.bias"])})
+    grown.load_state_dict(weights)
+    return grown
+
+
+@torch.inference_mode(False)
+def add_classes(pipeline: Base, dataset: Source, **options: Any) -> FittedPipeline:
+    """A new pipeline with the classes of `dataset` as well. The old classes keep their ids and their Gaussians.
+
+    Args:
+        pipeline: What a fit made, or its Hub id or folder. It is not changed.
+        dataset: Labelled images of the new classes alone. One class is enough.
+        options: The fields of `NetOptions`, but for those that the first fit settled.
+    """
+    run: Run[Any] = Run(NetOptions(**options), pipeline)
+    chosen = run.options
+    chosen.refuse(["rank", "net", "objective", "kappa", "taps", "num_background"], "the first fit settled it")
+    old = open_base(pipeline, **chosen.loading)
+    if not isinstance(old, FittedPipeline) or not old.subspaces.config.fitted_on:
+        raise ValueError(f"{type(old).__name__} has no fitted classes to add to. Fit some with `geoguide fit`.")
+    nets = {name: part for name, part in old.components.items() if isinstance(part, ManifoldNet)}
+    if not nets:
+        chosen.refuse(["num_replay", "num_draws", *TUNING_DEFAULTS], "linear guidance has no net")
+    if any(net.config.objective != "margin" for net in nets.values()):
+        raise ValueError("Classes cannot be added to a net that was trained on equation 17. Fit anew on all of them.")
+    base, generator = read_base(old.to(run.device)), torch.Generator().manual_seed(chosen.seed)
+    images = _read_new(dataset, old, chosen)
+    settle(run, images, base, old.subspaces.config.fitted_on["base"], "add_classes", TUNING_DEFAULTS if nets else None)
+    images = for_denoiser(images, base, generator, chosen.progress)
+
+    subspaces, record = extend_subspaces(old.subspaces, images, run.device), old.subspaces.config.fitted_on
+    # The old net's figures no longer hold, and generated images cannot give new ones.
+    data = record["data"] if record["data"] == source_name(dataset) else None
+    subspaces.register_to_config(fitted_on=record | {"data": data, "held_out": []})
+    scheduler = old.scheduler
+    if isinstance(scheduler, OUFlowScheduler):
+        scheduler = scheduler.from_config(scheduler.config, calibration=None)
+
+    def assemble(*tuned: torch.nn.Module) -> FittedPipeline:
+        return old.from_pipe(old, scheduler=scheduler, subspaces=subspaces, **dict(zip(nets, tuned, strict=True)))
+
+    def tune(net: ManifoldNet) -> ManifoldNet:
+        replayed, scales = _with_replay(images, old, base, chosen, generator), DataScales.from_subspaces(old.subspaces)
+        fit = NetFit(replayed, base, scales, net.config.get("taps", []), run, lambda net: preview(assemble(net), run))
+        return fit.tune(_grown(net, len(old.class_names), len(images.class_names)))
+
+    return export(assemble(*map(tune, nets.values())), run)

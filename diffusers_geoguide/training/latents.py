@@ -1,0 +1,43 @@
+"""Data as a base's denoiser sees it: in its units, or encoded by its autoencoder."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..data.samples import Samples, new_store
+from ..models.autoencoder import encode
+from ..models.denoiser import data_units, sample_shape
+from ..pipelines.bases import LoadedBase
+from ..pipelines.batch import to_output
+from ..pipelines.generation import default_batch_size
+
+Data = TypeVar("Data", bound=Samples)
+
+
+@torch.no_grad()
+def for_denoiser(data: Data, base: LoadedBase, generator: torch.Generator, progress: bool) -> Data:
+    if base.vae is None:
+        return data.in_units(*data_units(base.unet))
+    images = Samples(store=data.store, rows=torch.arange(len(data.store)))
+    store, device = new_store(len(images), sample_shape(base.unet), np.float32), base.vae.device
+    batches = images.rows.split(default_batch_size(images.shape, device))
+    for rows in tqdm(batches, "Encoding", unit="batch", disable=not progress):
+        latents = encode(base.vae, images.samples(rows, device), generator)
+        if not latents.isfinite().all():
+            raise FloatingPointError(f"The autoencoder gave NaN or infinite values in {base.vae.dtype}.")
+        store[rows.numpy()] = latents.cpu().numpy()
+    return replace(data, store=store).in_units(0.0, 1.0)
+
+
+def as_data(samples: Tensor, base: LoadedBase) -> Samples:
+    """The denoiser's own samples, stored as `for_denoiser` stores real ones."""
+    rows = torch.arange(len(samples))
+    if base.vae is not None:
+        return Samples(store=samples.cpu().numpy(), rows=rows).in_units(0.0, 1.0)
+    (data,) = to_output(samples, base.unet, None, "pt", return_dict=False)
+    store = data if data.ndim == 2 else data.mul(255).round().byte()
+    return Samples(store=store.cpu().numpy(), rows=rows).in_units(*data_units(base.unet))
