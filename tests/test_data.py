@@ -188,6 +188,7 @@ def test_a_metadata_file_keeps_its_labels_as_typed(tmp_path, text):
     [
         (b"", "Cannot read"),
         (b"file_name,label\n1.png,caf\xe9\n", "UTF-8"),
+        (b"file_name,label\n", "lists no images"),
         (b"1.png,a\n2.png,b\n", "header"),
         (b"file_name,label\n1.png,a\n1.png,b\n", "more than once"),
         (b"file_name,label\n1.png,a\ngone.png,b\n", r"gone\.png"),
@@ -197,6 +198,10 @@ def test_a_faulty_metadata_file_is_named(tmp_path, content, message):
     (write(tmp_path, "1.png", "2.png") / "metadata.csv").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         load(tmp_path)
+
+
+def test_an_accent_is_one_class_however_it_is_stored():
+    assert counts(load(table(label=["caf\u00e9", "cafe\u0301", "bar"]))) == {"bar": 1, "caf\u00e9": 2}
 
 
 def test_a_jsonl_column_may_mix_names_with_minus_one(tmp_path):

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -92,6 +93,22 @@ def test_a_fresh_process_pulls_the_same_image(gegm, hub, tmp_path):
     assert url.endswith(hub.repositories["me/whole"].head) and not hub.repositories["me/whole"].private
     subprocess.run([sys.executable, "-c", PULL, tmp_path / "out"], env=os.environ | {"HF_HOME": tmp_path}, check=True)
     same(load_file(tmp_path / "out"), dict.fromkeys(["plain", "ours"], images(gegm)))
+
+
+def test_the_manuals_way_from_photos_to_a_shared_pipeline(dataset, tmp_path, monkeypatch):
+    """As the page has it, but for shorter training."""
+    for index, row in enumerate(dataset):
+        folder = tmp_path / "photos" / ["cat", "dog", "fox"][row["label"]]
+        folder.mkdir(parents=True, exist_ok=True)
+        row["image"].save(folder / f"{index}.jpg", quality=95)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    page = (Path(__file__).parents[1] / "docs" / "sharing.md").read_text().replace("my-name/", "me/")
+    train, fit = (line.split()[1:] for line in re.findall(r"^geoguide .*", page, re.MULTILINE))
+    run(*train, "--max_train_steps", 120, "--model_width", 16)
+    run(*fit, "--max_train_steps", 100, "--num_draws", 600)
+    pipeline = run_snippet(page)["pipe"]
+    assert (tmp_path / "cat.png").is_file() and pipeline.class_names[0] == "cat" and accuracy(pipeline) > 0.85
 
 
 def test_no_code_of_the_repository_is_run(linear, hub, tmp_path):

@@ -1,6 +1,7 @@
 """From a label column to class names and ids."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ def label_text(value: object, column: str) -> str | None:
         return None
     if not isinstance(value, str | int):
         raise ValueError(f"Column {column!r} holds {value!r}; a label must be one name or whole number.")
-    return str(value)
+    return unicodedata.normalize("NFC", str(value))  # macOS writes an accent apart from its letter.
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

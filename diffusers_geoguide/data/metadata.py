@@ -28,6 +28,8 @@ def _read(path: Path) -> Dataset:
     if "file_name" not in table or not isinstance(table.index, pd.RangeIndex):
         raise ValueError(f"{path} must start with a header that names every column, `file_name` among them.")
     table = table[table["file_name"].fillna("") != ""]
+    if table.empty:
+        raise ValueError(f"{path} lists no images.")
     if (repeated := table["file_name"][table["file_name"].duplicated()]).size:
         raise ValueError(f"{path} lists {repeated.iloc[0]!r} more than once.")
     files = [str(path.parent / str(name).replace("\\", "/")) for name in table["file_name"]]
