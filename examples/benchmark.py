@@ -64,7 +64,7 @@ class Contenders:
         linear = LinearGuidancePipeline(self.unet, self._scheduler(), self.subspaces)
         yield "linear", linear, {}
         yield "linear, eta 50", linear, {"eta": 50}
-        yield "unguided, Gaussian start", linear, {"eta": 0}
+        yield "unguided, Gaussian start, not calibrated", linear, {"eta": 0}
 
     def classifier(self) -> Iterator[Row]:
         fitted = self._fit("classifier", fit_classifier, max_images=50_000, random_flip=True)
