@@ -79,6 +79,15 @@ def test_the_files_are_safetensors_and_versioned_configs(gegm, tmp_path):
         path.write_text(text)
 
 
+def test_a_variant_saved_by_a_later_diffusers_keeps_the_plain_weights(gegm, tmp_path):
+    gegm.save_pretrained(tmp_path)
+    path = tmp_path / "unet" / "config.json"
+    config = json.loads(path.read_text()) | {"_diffusers_version": "0.40.0"}
+    path.write_text(json.dumps({key: value for key, value in config.items() if key != "dropout"}))
+    load_pipeline(tmp_path, dtype=torch.float16).save_pretrained(tmp_path, variant="fp16")
+    assert load_pipeline(tmp_path).unet.conv_in.weight.equal(gegm.unet.conv_in.weight)
+
+
 def test_pickled_weights_are_not_read(base, linear, dataset, tmp_path):
     base.save_pretrained(tmp_path / "base", safe_serialization=False)
     linear.save_pretrained(tmp_path / "linear", safe_serialization=False)

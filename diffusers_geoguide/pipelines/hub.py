@@ -20,6 +20,7 @@ from .layout import (
     RECORD,
     TRAINED,
     component_folders,
+    is_same_model,
     list_files,
     read_configs,
     variants,
@@ -102,9 +103,9 @@ def _superseded(api: HfApi, repo_id: str, remote: list[str], root: Path, pushed:
         if path.rpartition("/")[0] in folders and path.endswith((".json", ".safetensors", COMPONENT_STUB))
     ]
     ours += [path for path in (RECORD, PIPELINE_STUB, PREVIEW) if path in remote]
-    configs = ((f"{name}/config.json", config) for name, config in read_configs(root, names).items())
+    earlier = {name: read(path) for name in names if (path := f"{name}/config.json") in remote}
     kept = set(pushed)
-    if all(path in remote and read(path) == config for path, config in configs):
+    if is_same_model(earlier, read_configs(root, names)):
         written = variants(pushed).values()
         kept |= {path for path, v in variants(ours).items() if v not in written and path.partition("/")[0] in names}
     return [path for path in ours if path not in kept]

@@ -39,8 +39,13 @@ def list_files(folder: Path, names: Collection[str]) -> list[str]:
 
 
 def read_configs(folder: Path, names: Collection[str]) -> dict[str, bytes]:
-    """These tell a second variant of one model from another model."""
     return {name: path.read_bytes() for name in names if (path := folder / name / "config.json").is_file()}
+
+
+def is_same_model(before: dict[str, bytes], after: dict[str, bytes]) -> bool:
+    """By the components' configs, but for keys that differ between releases of a library."""
+    pairs = ((json.loads(before[name]), json.loads(after[name])) for name in before.keys() & after.keys())
+    return all(old[key] == new[key] for old, new in pairs for key in old.keys() & new.keys() if key[0] != "_")
 
 
 def _rewrite(path: Path, additions: dict[str, Any]) -> dict[str, Any]:

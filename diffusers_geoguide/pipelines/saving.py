@@ -21,6 +21,7 @@ from .layout import (
     PACKAGE,
     PREVIEW,
     finish_folder,
+    is_same_model,
     list_files,
     read_configs,
     variants,
@@ -84,9 +85,7 @@ class SavedPipeline(DiffusionPipeline):
             super().save_pretrained(str(folder), **options)
             write_stubs(folder)
         finish_folder(folder, **{GUIDANCE_ONLY: guidance_only})
-        if earlier and earlier != read_configs(
-            folder, names
-        ):  # What is left of another model must not pass for this one.
+        if not is_same_model(earlier, read_configs(folder, names)):  # What is left must not pass for this one's.
             weights = variants(list_files(folder, names))
             for path in [PREVIEW, FIT_RECORD, *(path for path in weights if weights[path] != options.get("variant"))]:
                 (folder / path).unlink(missing_ok=True)
