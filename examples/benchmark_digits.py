@@ -8,7 +8,7 @@ than the median of its class, which is measured and needs no judge.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -29,7 +29,7 @@ from diffusers_geoguide.pipelines.pictures import make_grid
 INKS = ("light", "heavy")
 
 
-def fits(base: str, digits: Any, heavy: Any) -> Iterator[tuple[str, Any, range | list[int]]]:
+def fits(base: str, digits: Any, heavy: Any) -> Iterator[tuple[str, Any, Sequence[int]]]:
     """Each row's name, its pipeline, and the digits to ask for."""
     data = read_digits()
 
@@ -73,7 +73,8 @@ def main() -> None:
     folder = prepare_output_dir(args.output_dir, args.overwrite_output_dir, "results.*")
 
     pixels, digits = load_digits(return_X_y=True)
-    pixels, rows = pixels / 16, []
+    pixels = pixels / 16
+    rows: list[tuple[str, ...]] = []
     judge, medians = SVC().fit(pixels, digits), np.array([np.median(pixels[digits == d].sum(1)) for d in range(10)])
     for name, pipeline, choices in fits(args.base, digits, pixels.sum(1) > medians[digits]):
         wanted = np.resize(choices, args.num_samples)
