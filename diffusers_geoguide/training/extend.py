@@ -22,6 +22,7 @@ from .fit import export, preview, settle
 from .latents import as_data, for_denoiser
 from .nets import NetFit
 from .own_samples import affordable
+from .recipes import model_arguments
 from .run import Run
 from .subspaces import extend_subspaces
 
@@ -74,12 +75,11 @@ def _with_replay(
 
 def _grown(net: ManifoldNet, before: int, after: int) -> ManifoldNet:
     """A copy with outputs for the new classes, which start as the mean of the old. A background stays last."""
-    config = {name: value for name, value in net.config.items() if not name.startswith("_")}
     weights = dict(net.state_dict())
     for name in "out.weight", "out.bias":
         rows = weights[name]
         weights[name] = torch.cat([rows[:before], rows.mean(0).expand(after - before, *rows.shape[1:]), rows[before:]])
-    grown = type(net)(**config | {"num_classes": len(weights["out.bias"])})
+    grown = type(net)(**model_arguments(net) | {"num_classes": len(weights["out.bias"])})
     grown.load_state_dict(weights)
     return grown
 

@@ -59,7 +59,7 @@ def new_denoiser(data: Samples, classes: int, pretrained: ModelMixin | None, opt
     if pretrained is not None:
         if not classes:
             return pretrained
-        conditional = type(pretrained)(**{**_arguments(pretrained), "num_class_embeds": embeddings})
+        conditional = type(pretrained)(**{**model_arguments(pretrained), "num_class_embeds": embeddings})
         # The null class starts as the base. The others start far apart, since a low rate could not part them in time.
         table = conditional.class_embedding.weight.detach().index_fill(0, torch.tensor(classes), 0)
         conditional.load_state_dict(pretrained.state_dict() | {"class_embedding.weight": table})
@@ -72,7 +72,8 @@ def new_denoiser(data: Samples, classes: int, pretrained: ModelMixin | None, opt
     return VectorDenoiser(mean.tolist(), std.tolist(), width, num_class_embeds=embeddings)
 
 
-def _arguments(model: ModelMixin) -> dict[str, Any]:
+def model_arguments(model: ModelMixin) -> dict[str, Any]:
+    """The keywords that build another model like `model`."""
     return {name: value for name, value in model.config.items() if not name.startswith("_")}
 
 

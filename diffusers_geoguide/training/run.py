@@ -18,14 +18,14 @@ from ..options import LoopOptions, ModelOptions, record_options
 from ..outputs import prepare_output_dir
 from ..pipelines.cards import write_card
 from ..pipelines.hub import open_repository, push_folder
-from ..pipelines.layout import FIT_RECORD, PREVIEW, RECORD
+from ..pipelines.layout import FIT_RECORD, INDEX, PREVIEW, RECORD
 from ..pipelines.saving import SavedPipeline
 from .checkpoints import Checkpoint, find_checkpoint, is_damaged, list_checkpoints
 
 Options = TypeVar("Options", bound=ModelOptions)
 
 RECORD_FILES = FIT_RECORD, RECORD
-MODEL_FILES = "model_index.json", "config.json", "*.safetensors", "unet", "preview.png", *RECORD_FILES
+MODEL_FILES = INDEX, "config.json", "*.safetensors", "unet", PREVIEW, *RECORD_FILES
 LOOP_FIELDS = {field.name for field in fields(LoopOptions)} - {"seed", "optimizer"}
 # What a run can change without its result changing.
 BOOKKEEPING = {"output_dir", "overwrite_output_dir", "progress", "report_to", "logging_steps", "preview_steps"}
