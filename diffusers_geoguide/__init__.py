@@ -11,8 +11,19 @@ if TYPE_CHECKING:
     from .evaluation.evaluator import evaluate as evaluate
     from .evaluation.paths import log_likelihood as log_likelihood
     from .evaluation.paths import path_diagnostics as path_diagnostics
+    from .evaluation.theory import distance_to_manifold as distance_to_manifold
+    from .evaluation.theory import distance_to_subspace as distance_to_subspace
+    from .evaluation.theory import gaussian_wasserstein as gaussian_wasserstein
+    from .evaluation.theory import hessian_bounds as hessian_bounds
+    from .evaluation.theory import latent_concavity as latent_concavity
+    from .evaluation.theory import noisy_manifold_radius as noisy_manifold_radius
+    from .evaluation.theory import split_score as split_score
+    from .evaluation.theory import wasserstein as wasserstein
+    from .evaluation.trajectories import plot_trajectories as plot_trajectories
+    from .evaluation.trajectories import record_trajectories as record_trajectories
     from .models.manifold_net import FeatureManifoldNet as FeatureManifoldNet
     from .models.manifold_net import StandaloneManifoldNet as StandaloneManifoldNet
+    from .models.mixture import ExactMixture as ExactMixture
     from .models.subspaces import ClassSubspaces as ClassSubspaces
     from .models.vector import VectorDenoiser as VectorDenoiser
     from .pipelines.classifier import ClassifierGuidancePipeline as ClassifierGuidancePipeline
@@ -39,6 +50,18 @@ if TYPE_CHECKING:
 _EXPORTS = {
     ".evaluation.evaluator": ["Evaluator", "evaluate"],
     ".evaluation.paths": ["log_likelihood", "path_diagnostics"],
+    ".evaluation.theory": [
+        "distance_to_manifold",
+        "distance_to_subspace",
+        "gaussian_wasserstein",
+        "hessian_bounds",
+        "latent_concavity",
+        "noisy_manifold_radius",
+        "split_score",
+        "wasserstein",
+    ],
+    ".evaluation.trajectories": ["plot_trajectories", "record_trajectories"],
+    ".models.mixture": ["ExactMixture"],
     ".models.manifold_net": ["FeatureManifoldNet", "StandaloneManifoldNet"],
     ".models.subspaces": ["ClassSubspaces"],
     ".pipelines.classifier": ["ClassifierGuidancePipeline"],

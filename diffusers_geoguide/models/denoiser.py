@@ -21,8 +21,8 @@ from ..process import (
 
 def sample_shape(unet: ModelMixin) -> tuple[int, ...]:
     """`(channels, height, width)` of the samples that `unet` denoises, or `(size,)` for vectors."""
-    if "data_mean" in unet.config:
-        return (len(unet.config.data_mean),)
+    if hasattr(unet, "units"):  # A model of vectors gives each coordinate's offset and scale.
+        return (len(unet.units[0]),)
     size = unet.config.sample_size
     if size is None:
         raise ValueError("The base's `sample_size` is not set. Set it with `unet.register_to_config(sample_size=...)`.")
@@ -31,8 +31,7 @@ def sample_shape(unet: ModelMixin) -> tuple[int, ...]:
 
 def data_units(unet: ModelMixin) -> tuple[Tensor, Tensor]:
     """The `offset` and `scale` in `data = offset + scale * sample`. As data, images run from 0 to 1."""
-    config = unet.config
-    offset, scale = (config.data_mean, config.data_std) if "data_mean" in config else (0.5, 0.5)
+    offset, scale = getattr(unet, "units", (0.5, 0.5))
     return torch.tensor(offset), torch.tensor(scale)
 
 

@@ -38,6 +38,10 @@ class VectorDenoiser(ModelMixin, ConfigMixin):
         )
         self.last = nn.Linear(width, len(data_mean))
 
+    @property
+    def units(self) -> tuple[Sequence[float], Sequence[float]]:
+        return self.config.data_mean, self.config.data_std
+
     def forward(self, sample: Tensor, timestep: Tensor | float, class_labels: Tensor | None = None) -> UNet2DOutput:
         timesteps = torch.as_tensor(timestep, device=sample.device).expand(len(sample))
         embedding = self.time_embedding(get_timestep_embedding(timesteps, TIME_FEATURES).to(sample.dtype))

@@ -1,0 +1,241 @@
+"""Mixtures whose denoiser is known exactly, for checking ideas with no network in the way."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from diffusers import ConfigMixin, ModelMixin
+from diffusers.configuration_utils import register_to_config
+from diffusers.models.unets.unet_2d import UNet2DOutput
+from scipy.linalg import orth
+from scipy.stats import truncnorm
+from torch import Tensor
+from torch.special import log_ndtr, ndtr, ndtri
+
+from ..checks import check_count, check_number
+from ..formats import FORMAT_VERSION, check_format_version
+from ..process import per_sample, signal_scale, time_to_sigma
+from ..schedulers.ou import OUFlowScheduler
+from .subspaces import ClassSubspaces
+
+MAX_SIZE = 2048
+
+
+def _double(values: Any) -> Tensor:
+    return torch.as_tensor(values, dtype=torch.float64)
+
+
+def _log_mass(centre: Tensor, spread: Tensor, radius: float) -> Tensor:
+    """The log of the share of `N(centre, spread^2)` that lies in `[-radius, radius]`."""
+    centre = torch.where(centre < 0, -centre, centre)  # `abs` would lose the curvature at 0.
+    upper, lower = log_ndtr((radius - centre) / spread), log_ndtr((-radius - centre) / spread)
+    return upper + torch.log(-torch.expm1(lower - upper))
+
+
+def check_basis(basis: Any) -> Tensor:
+    """`basis`, `[size, rank]`, in float64, if its columns are orthonormal."""
+    basis = _double(basis)
+    if basis.ndim != 2 or not torch.allclose(basis.T @ basis, torch.eye(basis.shape[1]).to(basis), atol=1e-5):
+        raise ValueError(
+            f"A basis must be (size, rank) with orthonormal columns, and this one of shape {tuple(basis.shape)} is "
+            "not. Take `torch.linalg.qr(basis).Q`."
+        )
+    return basis
+
+
+class ExactMixture(ModelMixin, ConfigMixin):
+    """Classes of vectors, and their exact denoiser with a UNet's call. Made by `gaussians` or `on_subspaces`.
+
+    Along each of its `axes`, a class is a normal of `variances`, blurred by another of `blurs`. On the first
+    `num_truncated` axes the former is cut off at `radius` from the mean. All arithmetic is in float64.
+    """
+
+    shares: Tensor
+    means: Tensor
+    axes: Tensor
+    variances: Tensor
+    blurs: Tensor
+    log_sigmas: Tensor
+
+    @register_to_config
+    def __init__(
+        self,
+        num_classes: int,
+        size: int,
+        num_truncated: int = 0,
+        radius: float | None = None,
+        num_class_embeds: int | None = None,
+        format_version: int = FORMAT_VERSION,
+    ) -> None:
+        super().__init__()
+        check_format_version(format_version)
+        check_count("size", size, high=MAX_SIZE)
+        self.register_buffer("shares", torch.ones(num_classes) / num_classes)
+        self.register_buffer("axes", torch.eye(size).repeat(num_classes, 1, 1))
+        for name in "means", "variances", "blurs":
+            self.register_buffer(name, torch.zeros(num_classes, size))
+        levels = torch.from_numpy(self.make_scheduler().schedule.sigmas)
+        self.register_buffer("log_sigmas", levels.log().float(), persistent=False)
+
+    @property
+    def units(self) -> tuple[Sequence[float], Sequence[float]]:
+        return [0.0] * self.config.size, [1.0] * self.config.size
+
+    def _weighted(self, weights: Any) -> "ExactMixture":
+        if weights is not None:
+            weights = _double(weights)
+            if weights.shape != self.shares.shape or not (weights.isfinite() & (weights > 0)).all():
+                raise ValueError(f"`weights` is {weights.tolist()}; give {len(self.shares)} positive numbers.")
+            self.shares.copy_(weights / weights.sum())
+        if not self.means.isfinite().all():
+            raise ValueError("The classes' means must be finite.")
+        return self.eval()
+
+    @classmethod
+    def gaussians(cls, means: Any, covariances: Any, weights: Any = None) -> "ExactMixture":
+        """A Gaussian for each class. `means` are `[classes, size]`.
+
+        `covariances` are one variance, one matrix, or a matrix for each class, and may be singular.
+        """
+        means, covariances = _double(means), _double(covariances)
+        if means.ndim != 2 or not len(means):
+            raise ValueError(f"`means` has shape {tuple(means.shape)}; it must be (classes, size).")
+        mixture, (classes, size) = cls(*means.shape), means.shape
+        if covariances.shape not in ((), (size, size), (classes, size, size)):
+            raise ValueError(
+                f"`covariances` has shape {tuple(covariances.shape)}; give a number, {(size, size)} or "
+                f"{(classes, size, size)}."
+            )
+        matrices = covariances if covariances.ndim else covariances * torch.eye(size)
+        symmetric = torch.allclose(matrices, matrices.mT, atol=1e-6) and matrices.isfinite().all()
+        variances, axes = torch.linalg.eigh(matrices.nan_to_num())
+        if not symmetric or variances.min() < -1e-6 * variances.max():
+            raise ValueError("`covariances` must be finite, symmetric and positive semi-definite.")
+        mixture.means[:], mixture.axes[:], mixture.variances[:] = means, axes, variances.clamp(min=0)
+        return mixture._weighted(weights)
+
+    @classmethod
+    def on_subspaces(
+        cls,
+        bases: Sequence[Any],
+        std: float = 1.0,
+        *,
+        centres: Sequence[Any] | None = None,
+        radius: float | None = None,
+        mollification: float = 0.0,
+        weights: Any = None,
+    ) -> "ExactMixture":
+        """Each class is `basis @ z`, with `z` normal about its centre (Assumption I). The subspaces may be oblique.
+
+        Args:
+            bases: One for each class, `[size, rank]`, with orthonormal columns.
+            centres: The mean of each class's `z`, `[rank]`. By default 0.
+            radius: Truncate `z` to the cube of this half-width about its centre, as in appendix E.2.
+            mollification: The standard deviation of noise that is added within the span of all bases (equation 12).
+        """
+        matrices = [check_basis(basis) for basis in bases]
+        ranks = [basis.shape[1] for basis in matrices]
+        offsets = [torch.zeros(rank).double() for rank in ranks] if centres is None else [*map(_double, centres)]
+        if len({len(basis) for basis in matrices}) != 1 or [z.shape for z in offsets] != [(rank,) for rank in ranks]:
+            raise ValueError(f"Give bases of one size, and a centre of each one's rank. The ranks are {ranks}.")
+        for name, value in {"std": std, "radius": radius or 0, "mollification": mollification}.items():
+            check_number(name, value)
+        if radius is not None and not (radius and std):
+            raise ValueError(f"`radius` is {radius} and `std` is {std}; to truncate, both must be positive.")
+        mixture = cls(len(matrices), len(matrices[0]), 0 if radius is None else max(ranks), radius)
+        span = _double(orth(torch.cat(matrices, dim=1).cpu().numpy(), rcond=1e-5))
+        mixture.blurs[:, : span.shape[1]] = mollification**2
+        for index, (basis, centre) in enumerate(zip(matrices, offsets, strict=True)):
+            # The class's own directions, then the rest of the span, then all others.
+            rest = torch.linalg.svd(span - basis @ (basis.T @ span)).U[:, : span.shape[1] - basis.shape[1]]
+            mixture.axes[index] = torch.linalg.qr(torch.cat([basis, rest], dim=1), mode="complete").Q
+            mixture.means[index], mixture.variances[index, : basis.shape[1]] = basis @ centre, std**2
+        return mixture._weighted(weights)
+
+    def _joint(self, x: Tensor, sigma: Tensor | float) -> Tensor:
+        """`log p(x, class)` of the noisy sample, `[batch, classes]`."""
+        along = torch.einsum("bkd,kde->bke", x[:, None] - self.means, self.axes.double())
+        own, noise = self.variances.double(), self.blurs.double() + sigma**2
+        total = own + noise
+        joint = self.shares.double().log() - (along.square() / total + (2 * math.pi * total).log()).sum(2) / 2
+        if count := self.config.num_truncated:
+            # Truncation weighs each point by the share of the posterior of `z` that is inside the cube.
+            cut, radius = own[:, :count] > 0, self.config.radius
+            prior = own[:, :count].where(cut, 1.0)
+            gain = prior / (prior + noise[..., :count])
+            inside = _log_mass(gain * along[..., :count], (gain * noise[..., :count]).sqrt(), radius)
+            joint = joint + (cut * (inside - _log_mass(torch.zeros_like(prior), prior.sqrt(), radius))).sum(2)
+        return joint
+
+    def _label(self, label: int) -> int:
+        check_count("label", label, low=0, high=self.config.num_classes - 1)
+        return label
+
+    def log_density(self, state: Tensor, time: float, label: int | None = None) -> Tensor:
+        """`log p_t` of the OU state, `[batch, size]` to `[batch]`, or that of one class. It is differentiable."""
+        sigma = time_to_sigma(time)
+        joint = self._joint(state.double() / signal_scale(sigma), sigma) + self.config.size * time
+        return joint.logsumexp(1) if label is None else joint[:, self._label(label)] - self.shares[label].log()
+
+    def score(self, state: Tensor, time: float, label: int | None = None) -> Tensor:
+        """The gradient of `log_density`."""
+        return torch.func.grad(lambda state: self.log_density(state, time, label).sum())(state.double())
+
+    def hessian(self, state: Tensor, time: float) -> Tensor:
+        """Of `log_density`, `[batch, size, size]`."""
+        return torch.func.jacrev(lambda state: self.score(state, time).sum(0))(state.double()).movedim(1, 0)
+
+    def forward(self, sample: Tensor, timestep: Tensor | float, class_labels: Tensor | None = None) -> UNet2DOutput:
+        """The denoised estimate of the state `sample`, on the clock of `make_scheduler`, by Tweedie's formula."""
+        timesteps, levels = per_sample(_double(timestep).to(sample.device), sample), self.log_sigmas.double()
+        below = timesteps.long().clamp(0, len(levels) - 2)
+        sigma = levels[below].lerp(levels[below + 1], timesteps - below).exp()
+        x = sample.double() / signal_scale(sigma)
+        classes, mask = self.config.num_classes, x.new_zeros(())
+        if class_labels is not None:
+            others = class_labels[:, None] != torch.arange(classes, device=x.device)
+            mask = mask.masked_fill(others & (class_labels[:, None] < classes), -torch.inf)
+        gradient = torch.func.grad(lambda x: (self._joint(x, sigma[:, None]) + mask).logsumexp(1).sum())(x)
+        return UNet2DOutput((x + sigma**2 * gradient).to(sample.dtype))
+
+    def sample(self, count: int, label: int | None = None, generator: torch.Generator | None = None) -> Tensor:
+        """`[count, size]`, of one class or of all. Mixtures that differ only in their blur share a seed's draws."""
+        check_count("count", count)
+        labels = torch.multinomial(self.shares.cpu(), count, replacement=True, generator=generator)
+        labels = (labels if label is None else labels.fill_(self._label(label))).to(self.device)
+        own, blur = torch.randn(2, count, self.config.size, generator=generator).to(self.device, torch.float64)
+        spreads = self.variances.double().sqrt()[labels]
+        if self.config.num_truncated:
+            own = ndtri(0.5 + (ndtr(own) - 0.5) * torch.erf(self.config.radius / spreads / math.sqrt(2)))
+        along, samples = spreads * own + self.blurs.sqrt()[labels] * blur, self.means[labels].double()
+        for index, axes in enumerate(self.axes.double()):
+            samples[labels == index] += along[labels == index] @ axes.T
+        return samples.float()
+
+    def conditional(self) -> "ExactMixture":
+        """A copy for classifier-free guidance. Its null class comes after the others."""
+        copied = copy.deepcopy(self)
+        copied.register_to_config(num_class_embeds=self.config.num_classes + 1)
+        return copied
+
+    def make_scheduler(self, kind: type[OUFlowScheduler] = OUFlowScheduler, **options: Any) -> OUFlowScheduler:
+        """A scheduler on this denoiser's clock, which is DDPM's linear one: OU times from 0.00005 to 5.05."""
+        return kind(prediction_type="sample", **options)
+
+    def make_subspaces(self) -> ClassSubspaces:
+        """The exact mean and covariance of each class and of the mixture. The classes are named by their ids."""
+        (classes, size), shares, means = self.means.shape, self.shares.double(), self.means.double()
+        variances = self.variances.double()
+        if self.config.num_truncated:
+            reach = (self.config.radius / variances.sqrt()).numpy(force=True)
+            variances = variances * _double(truncnorm.var(-reach, reach)).to(variances)
+        covariances = self.axes * (variances + self.blurs)[:, None] @ self.axes.double().mT
+        offsets = means - shares @ means
+        overall = torch.tensordot(shares, covariances, dims=1) + offsets.T @ (shares[:, None] * offsets)
+        spectra, axes = torch.linalg.eigh(torch.cat([covariances, overall[None]]))
+        subspaces = ClassSubspaces([size], [str(index) for index in range(classes)], [1] * classes, size)
+        subspaces.basis[:], subspaces.means[:] = torch.eye(size), torch.cat([means, (shares @ means)[None]])
+        subspaces.spreads[:], subspaces.axes[:] = spectra.flip(1).clamp(min=0).sqrt(), axes.flip(2)
+        return subspaces.to(self.device).eval()
