@@ -1,7 +1,7 @@
 """Argument checks whose errors name the value and what was expected."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,6 +26,11 @@ def check_number(name: str, value: Any, high: float = math.inf) -> None:
     if not isinstance(value, Real) or not math.isfinite(value) or not 0 <= float(value) <= high:
         bounds = "of at least 0" if high == math.inf else f"from 0 to {high}"
         raise ValueError(f"`{name}` is {value!r}; it must be a finite number {bounds}.")
+
+
+def check_interval(name: str, value: Any) -> None:
+    if not (isinstance(value, Sequence) and len(value) == 2 and 0 <= value[0] <= value[1]):
+        raise ValueError(f"`{name}` is {value!r}; it must be noise levels (low, high), 0 <= low <= high.")
 
 
 def check_generators(generator: object, num_images: int) -> None:

@@ -8,12 +8,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from .options import EXAMPLES, CalibrationOptions, EvaluationOptions, FitOptions, NetOptions, TrainOptions
+from .options import (
+    DTYPES,
+    EXAMPLES,
+    CalibrationOptions,
+    EvaluationOptions,
+    FitOptions,
+    NetOptions,
+    SampleOptions,
+    TrainOptions,
+)
 from .outputs import prepare_output_dir
 
 FITS = {"gegm": NetOptions, "linear": FitOptions, "classifier": NetOptions}
-GUIDANCE_FLAGS = {"eta", "method", "blend", "negative_label", "guidance_interval", "guidance_rescale"}
-SCHEDULER_FLAGS = ("solver", "spacing", "fisher_lambda")
+LOADING_FLAGS = ("folder", "example", "dtype", "revision", "variant")
 
 
 def add_options(parser: argparse.ArgumentParser, options: type, skip: Sequence[str] = ()) -> None:
@@ -29,10 +37,18 @@ def add_options(parser: argparse.ArgumentParser, options: type, skip: Sequence[s
             parser.add_argument(f"--{field.name}", **flag)
 
 
+def _folder(text: str) -> Path:
+    if not Path(text).expanduser().is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return Path(text)
+
+
 def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
     source = parser.add_mutually_exclusive_group(required=required)
     source.add_argument("--dataset_name", dest="dataset", help="a Hub id, a folder, a .npy file or sklearn:digits")
-    source.add_argument("--train_data_dir", dest="dataset", type=Path, help="images; for labels, a subfolder a class")
+    source.add_argument(
+        "--train_data_dir", dest="dataset", type=_folder, help="images; for labels, a subfolder a class"
+    )
 
 
 def _add_pipeline(parser: argparse.ArgumentParser) -> None:
@@ -41,16 +57,22 @@ def _add_pipeline(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--example", choices=EXAMPLES, default=EXAMPLES[0], help="bundled guidance (default: cifar10)")
     parser.add_argument("--revision", help="the branch, tag or commit on the Hub")
     parser.add_argument("--variant", help="the variant of the weights, such as fp16")
+    parser.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="the networks' precision (default: float32)")
 
 
-def _load(folder: str | None, example: str, **loading: str | None) -> Any:
+def _load(folder: str | None, example: str, dtype: str, **loading: str | None) -> Any:
     if folder is None and any(loading.values()):
         raise ValueError("--revision and --variant need a --pretrained_model_name_or_path.")
+
+    import torch
 
     from .distributed import process_state
     from .pipelines.loading import load_example, load_pipeline
 
-    return (load_example(example) if folder is None else load_pipeline(folder, **loading)).to(process_state().device)
+    kind = getattr(torch, dtype)
+    pipeline = load_example(example, dtype=kind) if folder is None else load_pipeline(folder, dtype=kind, **loading)
+    pipeline.unet.to(memory_format=torch.channels_last)
+    return pipeline.to(process_state().device)
 
 
 def _labels(
@@ -72,41 +94,34 @@ def _labels(
     return labels, [to_name(text) for text in avoided]
 
 
-def _sample(
-    folder: str | None,
-    example: str,
-    class_label: list[str] | None,
-    num_images_per_label: int,
-    output_dir: str,
-    **options: Any,
-) -> None:
-    options = {name: value for name, value in options.items() if value is not None or name == "batch_size"}
-    if class_label is None and (needless := options.keys() & GUIDANCE_FLAGS):
-        raise ValueError(f"--{min(needless)} needs a --class_label.")
-    blend, texts = options.pop("blend", None), class_label or []
-    if blend is not None and not len(blend) == len(texts) == len(set(texts)):
-        raise ValueError(f"--blend has {len(blend)} weights for {len(texts)} labels. Name and weigh each once.")
+def _sample(output_dir: str, **flags: Any) -> None:
+    loading = {name: flags.pop(name) for name in LOADING_FLAGS}
+    options = SampleOptions(**flags)
     destination = prepare_output_dir(output_dir, overwrite=False)
-    pipeline = _load(folder, example, revision=options.pop("revision", None), variant=options.pop("variant", None))
+    pipeline = _load(**loading)
 
     from .distributed import process_state
     from .pipelines.base import GuidedPipeline
     from .pipelines.export import write_samples
     from .schedulers.ou import OUFlowScheduler
 
-    if changes := {name: options.pop(name) for name in SCHEDULER_FLAGS if name in options}:
+    if changes := options.given("solver", "spacing", "fisher_lambda"):
         if not isinstance(pipeline.scheduler, OUFlowScheduler):
             raise ValueError(f"--{min(changes)} is for OUFlowScheduler, not {type(pipeline.scheduler).__name__}.")
         pipeline.scheduler = pipeline.scheduler.from_config(pipeline.scheduler.config, **changes)
+    call = options.given("seed", "batch_size", "progress", "num_inference_steps")
+    call |= options.given("eta", "method", "guidance_interval", "guidance_rescale")
     labels: list[Any] = [None]
-    if texts:
+    if options.class_label:
         if not isinstance(pipeline, GuidedPipeline):
             raise ValueError(
-                f"{folder} has no class guidance. Leave out --class_label, or fit some with `geoguide fit`."
+                f"{loading['folder']} has no class guidance. Leave out --class_label, or fit some with `geoguide fit`."
             )
-        labels, options["negative_label"] = _labels(pipeline, texts, blend, options.get("negative_label", []))
+        labels, call["negative_label"] = _labels(
+            pipeline, options.class_label, options.blend, options.negative_label or []
+        )
     if process_state().is_main_process:
-        print("Wrote", write_samples(pipeline, labels, num_images_per_label, destination, **options))
+        print("Wrote", write_samples(pipeline, labels, options.num_images_per_label, destination, **call))
 
 
 def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
@@ -149,14 +164,13 @@ def _push(folder: str, repo_id: str, **options: Any) -> None:
     print("Pushed to", push_folder(folder, repo_id, **options))
 
 
-def _evaluate(
-    folder: str | None, example: str, revision: str | None, variant: str | None, dataset: str, **options: Any
-) -> None:
+def _evaluate(dataset: str, **options: Any) -> None:
+    loading = {name: options.pop(name) for name in LOADING_FLAGS}
     EvaluationOptions(**options)
 
     from .evaluation.evaluator import evaluate
 
-    evaluate(_load(folder, example, revision=revision, variant=variant), dataset, **options)
+    evaluate(_load(**loading), dataset, **options)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -166,21 +180,8 @@ def _parser() -> argparse.ArgumentParser:
     sample = commands.add_parser("sample", help="generate images, of the classes that you name if any")
     sample.set_defaults(run=_sample)
     _add_pipeline(sample)
-    sample.add_argument("--class_label", nargs="+", help="class names or ids; with none, samples are unguided")
     sample.add_argument("--output_dir", required=True, help="the folder to write to; earlier samples are kept")
-    sample.add_argument("--eta", type=float, help="0 is unguided (default: 1, the fitted strength)")
-    sample.add_argument("--num_images_per_label", "--num_images", type=int, default=16, help="(default: 16)")
-    sample.add_argument("--num_inference_steps", type=int, help="(default: the pipeline's)")
-    sample.add_argument("--seed", type=int, default=0, help="(default: 0)")
-    sample.add_argument("--batch_size", type=int, help="how many images to generate at once")
-    sample.add_argument("--method", help="one of the pipeline's methods, such as equation_16")
-    sample.add_argument("--blend", type=float, nargs="+", metavar="WEIGHT", help="mix the classes, one weight each")
-    sample.add_argument("--negative_label", nargs="+", help="classes to steer away from")
-    sample.add_argument("--guidance_interval", type=float, nargs=2, metavar=("LOW", "HIGH"), help="noise levels")
-    sample.add_argument("--guidance_rescale", type=float, help="from 0 to 1 (default: 0)")
-    sample.add_argument("--solver", help="exponential (the default), ddim or euler")
-    sample.add_argument("--spacing", help="karras (the default), logarithmic, fisher_rao or uniform")
-    sample.add_argument("--fisher_lambda", type=float, help="shrink the score (default: by solver and step count)")
+    add_options(sample, SampleOptions, skip=["output_dir", "overwrite_output_dir"])
 
     fit = commands.add_parser("fit", help="fit guidance for a base on labelled images")
     fit.set_defaults(run=_fit)

@@ -1,4 +1,4 @@
-"""The options of training, fits and evaluations. Each is a keyword in Python and a flag of `geoguide`."""
+"""The options of every command. Each is a keyword in Python and a flag of `geoguide`."""
 
 import json
 import os
@@ -6,9 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-from .checks import check_choice, check_count, check_number, to_builtin
+from .checks import check_choice, check_count, check_interval, check_number, to_builtin
 
 EXAMPLES = ("cifar10", "cifar10-linear")
+DIGITS = "sklearn:digits"
+DTYPES = ("float32", "float16", "bfloat16")
+SOLVER_NAMES = ("exponential", "ddim", "euler")
+SPACING_NAMES = ("karras", "logarithmic", "fisher_rao", "uniform")
+MAX_RANK = 512
 PREDICTION_TYPES = ("epsilon", "sample", "v_prediction")
 BETA_SCHEDULES = ("linear", "scaled_linear", "squaredcos_cap_v2")
 LR_SCHEDULERS = ("linear", "cosine", "constant_with_warmup", "one_cycle")
@@ -62,6 +67,39 @@ class OutputOptions:
         defaults = {spec.name: spec.default for spec in fields(self)}
         if given := [name for name in names if getattr(self, name) != defaults[name]]:
             raise ValueError(f"`{given[0]}` does not apply, because {reason}. Leave it out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(OutputOptions):
+    class_label: list[str] | None = option(None, "class names or ids; with none, samples are unguided", nargs="+")
+    eta: float | None = option(None, "0 is unguided; by default 1, the fitted strength", float)
+    num_images_per_label: int = option(16, "how many images of each class", int)
+    num_inference_steps: int | None = option(None, "the number of steps; by default the pipeline's", int)
+    batch_size: int | None = option(None, "how many images to generate at once", int)
+    method: str | None = option(None, "one of the pipeline's methods, such as equation_16")
+    blend: list[float] | None = option(None, "mix the classes, with one weight for each", float, nargs="+")
+    negative_label: list[str] | None = option(None, "classes to steer away from", nargs="+")
+    guidance_interval: list[float] | None = option(None, "the lowest and highest noise level to guide", float, nargs=2)
+    guidance_rescale: float | None = option(None, "how far to return to the unguided contrast", float, high=1)
+    solver: str | None = option(None, "by default the scheduler's own", choices=SOLVER_NAMES)
+    spacing: str | None = option(None, "by default the scheduler's own", choices=SPACING_NAMES)
+    fisher_lambda: float | None = option(None, "shrink the score; by default as suits the solver and the steps", float)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        labels = self.class_label or []
+        if not labels:
+            guiding = "eta", "method", "blend", "negative_label", "guidance_interval", "guidance_rescale"
+            self.refuse(guiding, "there is no `class_label`")
+        if self.blend is not None and not len(self.blend) == len(labels) == len(set(labels)):
+            raise ValueError(
+                f"--blend has {len(self.blend)} weights for {len(labels)} labels. Name and weigh each once."
+            )
+        if self.guidance_interval is not None:
+            check_interval("guidance_interval", self.guidance_interval)
+
+    def given(self, *names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,7 +217,7 @@ class TrainOptions(LoopOptions, DataOptions):
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(ModelOptions, DataOptions):
     max_images: int = option(20_000, "how many images to use at most, shared evenly between classes", int, low=2)
-    rank: int = option(256, "the number of directions in the basis of the class subspaces", int)
+    rank: int = option(256, "the number of directions in the basis of the class subspaces", int, high=MAX_RANK)
     num_background: int | None = option(None, "how many of the base's own samples to steer away from", int, low=0)
     guidance_only: bool = option(False, "save the guidance without its base, which must be on the Hub", bool)
     num_replay: int | None = option(

@@ -80,7 +80,7 @@ def main() -> None:
         wanted = np.resize(choices, args.num_samples)
         heavy, has_ink = np.arange(len(wanted)) // len(choices) % 2, bool(pipeline.classes.attributes)
         labels = [{"label": d, "ink": INKS[h]} if has_ink else str(d) for d, h in zip(wanted, heavy, strict=True)]
-        images = torch.cat(list(generate(pipeline, labels, args.seed, 250, progress=False)))
+        images = torch.cat(list(generate(pipeline, labels, args.seed, progress=False)))
         make_grid(images[:100], 10).save(folder / f"{len(rows)}.png")
         drawn = images.flatten(1).numpy() / 255
         right = judge.predict(drawn) == wanted

@@ -23,7 +23,8 @@ from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.estimates import jackknife
 from diffusers_geoguide.evaluation.metrics import Coverage, KernelDistance
 from diffusers_geoguide.markdown import markdown_table
-from diffusers_geoguide.pipelines.generation import default_batch_size, generate, image_generator
+from diffusers_geoguide.pipelines.batch import default_batch_size
+from diffusers_geoguide.pipelines.generation import generate, image_generator
 from diffusers_geoguide.pipelines.pictures import make_grid
 
 SHAPE = (3, 32, 32)
@@ -51,8 +52,7 @@ def sample_ours(pipeline: Any, name: str, steps: int, count: int, seed: int) -> 
         "fisher_rao": {"spacing": "fisher_rao"},
     }
     pipeline = pipeline.from_pipe(pipeline, scheduler=OUFlowScheduler.from_config(config, **changes[name]))
-    size = default_batch_size(SHAPE, pipeline.device)
-    return torch.cat(list(generate(pipeline, [0] * count, seed, size, eta=0, num_inference_steps=steps)))
+    return torch.cat(list(generate(pipeline, [0] * count, seed, eta=0, num_inference_steps=steps)))
 
 
 @torch.no_grad()

@@ -29,7 +29,7 @@ from diffusers_geoguide.models.denoiser import sample_shape
 from diffusers_geoguide.models.sizing import sized_unet
 from diffusers_geoguide.options import DataOptions
 from diffusers_geoguide.outputs import prepare_output_dir
-from diffusers_geoguide.pipelines.generation import default_batch_size, generate
+from diffusers_geoguide.pipelines.generation import generate
 from diffusers_geoguide.pipelines.pictures import make_grid
 from diffusers_geoguide.training.objectives.score import ScoreMatching
 
@@ -113,8 +113,7 @@ def main() -> None:
     evaluator, rows = Evaluator(args.dataset_name, data.class_names, shape, num_reference=args.num_reference), []
     labels = [data.class_names[index % len(data.class_names)] for index in range(args.num_samples)]
     for name, seconds, pipeline in trained:
-        size = default_batch_size(shape, device)
-        samples = torch.cat(list(generate(pipeline, labels, args.seed, size, num_inference_steps=SAMPLING_STEPS)))
+        samples = torch.cat(list(generate(pipeline, labels, args.seed, num_inference_steps=SAMPLING_STEPS)))
         make_grid(samples[:48], 16).save(folder / f"{name}.png")
         scores = evaluator.score(samples, labels)
         rows.append((name, f"{seconds:.0f}", f"{scores.kid:.3f}", f"{scores.precision:.2f}", f"{scores.recall:.2f}"))

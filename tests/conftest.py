@@ -16,7 +16,8 @@ os.environ |= {"HF_ENDPOINT": HUB.url, "HF_HOME": HOME.name, "NO_PROXY": "127.0.
 os.environ |= dict.fromkeys(["HF_HUB_DISABLE_XET", "HF_HUB_DISABLE_TELEMETRY"], "1") | {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0"
 }
-os.environ["ACCELERATE_USE_CPU"] = "true"
+DEVICE = os.environ.get("GEOGUIDE_TEST_DEVICE", "cpu")  # Only test_devices.py is meant for another.
+os.environ["ACCELERATE_USE_CPU"] = str(DEVICE == "cpu")
 # The models are too small to gain from threads, and the tests run two at a time.
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -72,7 +73,7 @@ def _fitted(base, dataset):
 def _copy(pipeline):
     fresh = type(pipeline)(**copy.deepcopy(pipeline.components))
     fresh.set_progress_bar_config(disable=True)
-    return fresh
+    return fresh.to("cpu")
 
 
 @pytest.fixture

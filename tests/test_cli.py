@@ -25,11 +25,23 @@ def sample(gegm, tmp_path):
     return lambda *arguments: run(*common, *arguments)
 
 
-def test_help_does_not_wait_for_torch():
-    code = (
-        "import sys; from diffusers_geoguide.cli import _parser; _parser().format_help(); print('torch' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [
+        ("sample --help", "--guidance_interval"),
+        ("sample --output_dir out --class_label cat --eta -1", "at least 0"),
+        ("sample --output_dir out --class_label cat --guidance_interval 2 1", "low <= high"),
+        ("sample --output_dir out --eta 2", "no `class_label`"),
+        ("sample --output_dir out --solver heun", "invalid choice"),
+        ("train --output_dir out --train_data_dir missing", "not a folder"),
+        ("fit --output_dir out --pretrained_model_name_or_path a --dataset_name b --rank 513", "from 1 to 512"),
+        ("evaluate --output_dir out --dataset_name b --num_samples 1", "at least 2"),
+    ],
+)
+def test_help_and_argument_errors_do_not_wait_for_torch(tmp_path, arguments, answer):
+    command = [sys.executable, "-X", "importtime", "-m", "diffusers_geoguide", *arguments.split()]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert answer in result.stdout + result.stderr and "torch" not in result.stderr and not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("guidance", ["linear", "gegm", "classifier"])

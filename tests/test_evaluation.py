@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from torchmetrics.image.fid import FrechetInceptionDistance
 from torchmetrics.image.inception import InceptionScore
 from torchmetrics.image.kid import KernelInceptionDistance
-from toys import NAMES, bars, bars_dataset, judge, pictures, seeded
-from transformers import Dinov2Config, Dinov2Model
+from toys import NAMES, bars, bars_dataset, judge, pictures, save_transformer, seeded
+from transformers import Dinov2Model
 
 from diffusers_geoguide import Evaluator, evaluate
 from diffusers_geoguide.cli import main
@@ -44,13 +44,7 @@ def evaluator(dataset):
 
 @pytest.fixture(scope="module")
 def transformer_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("transformer")
-    torch.manual_seed(0)
-    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=56, image_size=224)
-    Dinov2Model(config).save_pretrained(folder)
-    processor = {"image_processor_type": "BitImageProcessor", "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2] * 3}
-    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    return folder
+    return save_transformer(tmp_path_factory.mktemp("transformer"))
 
 
 @pytest.mark.parametrize("count", [5, 12, 200])

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pytest
 import torch
@@ -197,3 +198,18 @@ def test_two_processes_fit_one_working_pipeline(base_folder, data_folder, tmp_pa
     two_processes(SCRIPT, *sources, "--output_dir", tmp_path, "--num_draws", 901, "--max_train_steps", 150)
     assert json.loads((tmp_path / "fit.json").read_text())["held_out"][0]["accuracy"] > 0.95
     assert load_pipeline(tmp_path).class_names == NAMES and accuracy(load_pipeline(tmp_path)) > 0.9
+
+
+def test_sizes_past_the_limit_are_refused_before_any_image_is_read(base):
+    damaged = datasets.Dataset.from_dict({"image": [{"bytes": b"?", "path": None}] * 200, "label": range(200)})
+    damaged = damaged.cast_column("image", datasets.Image())
+    for side, message in (1024, "room for 256 directions"), (800, "200 classes.*limit is 163"):
+        large = DDPMPipeline(small_unet(sample_size=side), base.scheduler)
+        with pytest.raises(ValueError, match=message):
+            fit_linear(large, damaged)
+
+
+def test_a_fit_leaves_the_bases_weights_as_they_were(base, dataset):
+    before = [(weight.data_ptr(), weight.stride()) for weight in base.unet.parameters()]
+    fit_gegm(base, dataset, num_draws=20, max_train_steps=2, progress=False)
+    assert before == [(weight.data_ptr(), weight.stride()) for weight in base.unet.parameters()]

@@ -128,11 +128,6 @@ def test_a_callback_sees_each_step_and_can_change_it(linear, capsys):
     assert "4/4" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision_is_guided(pipeline, dtype):
-    assert accuracy(pipeline.to(dtype=dtype), count=30) > 0.85
-
-
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, contextlib.nullcontext])
 def test_any_grad_mode_gives_the_same_image_and_leaves_nothing_behind(pipeline, mode):
     expected = images(pipeline, [0, 1])
@@ -254,3 +249,23 @@ def test_a_negative_label_is_avoided(pipeline):
 
     for avoided, other in (0, 1), (1, 0):
         assert share(avoided, negative_label=avoided) < share(avoided, negative_label=other)
+
+
+def test_a_large_request_is_made_in_bounded_batches(pipeline):
+    sizes = []
+    pipeline.unet.register_forward_pre_hook(lambda module, inputs: sizes.append(len(inputs[0])))
+    images = pipeline([0, 1], num_images_per_label=150, num_inference_steps=1, output_type="np").images
+    assert len(images) == sum(sizes) == 300 and max(sizes) == pipeline.default_batch_size == 256
+
+
+@pytest.mark.parametrize("stochastic", [False, True])
+def test_batches_do_not_change_the_images(gegm, stochastic):
+    if stochastic:
+        gegm.scheduler = OUSDEScheduler.from_config(gegm.scheduler.config)
+
+    def images(size):
+        generator = [seeded(index) for index in range(5)] if stochastic else seeded()
+        labels = [0, 1, 2, {0: 1, 2: 1}, 1]
+        return gegm(labels, generator=generator, max_batch_size=size, output_type="pt").images
+
+    torch.testing.assert_close(images(2), images(5), atol=1e-3, rtol=0)

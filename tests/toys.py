@@ -1,5 +1,6 @@
 """Small worlds with known answers: pictures of bars, and a Gaussian mixture with its exact denoiser."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -165,3 +166,15 @@ class ExactGaussian(VectorDenoiser):
 def gaussian_base(*arguments, **options):
     unet = ExactGaussian(*arguments, **options)
     return DDPMPipeline(unet, unet.scheduler)
+
+
+def save_transformer(folder):
+    """A tiny DINOv2 with random weights."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=56, image_size=224)
+    Dinov2Model(config).save_pretrained(folder)
+    processor = {"image_processor_type": "BitImageProcessor", "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return folder

@@ -7,7 +7,6 @@ import numpy as np
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image
 from numpy.typing import ArrayLike, NDArray
 
-DIGITS = "sklearn:digits"
 IDX_IMAGES = "{}-images-idx3-ubyte.gz"
 IDX_LABELS = "{}-labels-idx1-ubyte.gz"
 IDX_SPLITS = {"train": "train", "test": "t10k"}

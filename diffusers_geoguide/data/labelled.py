@@ -1,6 +1,7 @@
 """Samples with a class each."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -113,6 +114,7 @@ def read_labelled(
     seed: int,
     class_names: Sequence[str] | None = None,
     min_classes: int = 2,
+    max_classes: float = math.inf,
 ) -> LabelledImages:
     """Read up to `max_images` of `dataset` in `shape`. With `class_names`, use those classes and their ids."""
     column = find_sample_column(dataset.features, options.image_column)
@@ -136,6 +138,8 @@ def read_labelled(
         added, ids = _combinations(table, names)
         table, names = np.column_stack([table, ids]), names + added
         attributes = attributes + ["+".join(attributes)] * bool(added)
+    if len(names) > max_classes:
+        raise ValueError(f"There are {len(names)} classes; at this size and `rank`, the limit is {max_classes}.")
     images, places = np.nonzero(table != UNLABELLED)
     return LabelledImages(
         store=read_rows(dataset, column, rows, shape, options.progress),
@@ -157,7 +161,8 @@ def load_labelled_images(
     preferred_splits: Sequence[str] = ("train",),
     class_names: Sequence[str] | None = None,
     min_classes: int = 2,
+    max_classes: float = math.inf,
 ) -> LabelledImages:
     """As `read_labelled`, from any source."""
     dataset = open_split(source, options, preferred_splits, min_classes, max_images, seed)
-    return read_labelled(dataset, shape, options, max_images, seed, class_names, min_classes)
+    return read_labelled(dataset, shape, options, max_images, seed, class_names, min_classes, max_classes)

@@ -10,8 +10,8 @@ import numpy as np
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict, load_dataset, load_from_disk
 from torch import Tensor
 
-from ..options import DataOptions
-from .arrays import DIGITS, read_digits, read_idx_folder, read_vectors
+from ..options import DIGITS, DataOptions
+from .arrays import read_digits, read_idx_folder, read_vectors
 from .folders import read_image_folder, visible_files
 from .metadata import FILE_NAMES, read_metadata
 from .streams import spool

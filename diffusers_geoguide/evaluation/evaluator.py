@@ -19,7 +19,6 @@ from ..guidance.target import Classes
 from ..options import EvaluationOptions
 from ..outputs import prepare_output_dir
 from ..pipelines.base import GuidedPipeline
-from ..pipelines.generation import default_batch_size
 from ..pipelines.loading import load_pipeline
 from .estimates import Estimate, proportion
 from .extractors import Extractor, InceptionFeatures, load_extractor
@@ -108,7 +107,7 @@ class Evaluator:
         labels = [names[index % len(names)] for index in range(options.num_samples)]
         call_options = {"method": options.method, "num_inference_steps": options.num_inference_steps} | call_options
         call_options = {key: value for key, value in call_options.items() if value is not None}
-        batch_size = options.batch_size or default_batch_size(self.shape, pipeline.device)
+        batch_size = options.batch_size or pipeline.default_batch_size
         images, cost = sample_with_cost(
             pipeline, labels, options.seed, batch_size, self.progress, eta=eta, **call_options
         )

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..checks import check_count, check_number
 from ..models.denoiser import NetworkDenoiser, data_units, sample_shape
-from ..pipelines.generation import default_batch_size
+from ..pipelines.batch import default_batch_size
 from ..pipelines.loading import Base, load_base
 from ..process import PURE_NOISE, Level, denoised_to_score, sigma_to_time, signal_scale
 

@@ -1,5 +1,6 @@
 """The paths that a pipeline's samples take."""
 
+import sys
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from ..pipelines.saving import SavedPipeline
 def record_trajectories(pipeline: SavedPipeline, *arguments: Any, **options: Any) -> Tensor:
     """Call `pipeline`, and return each state that its denoiser read and then the samples: `[steps + 1, batch, ...]`.
 
-    Vectors are in the data's units, and images in the denoiser's.
+    The call is one batch. Vectors are in the data's units, and images in the denoiser's.
     """
     states: list[Tensor] = []
 
@@ -24,7 +25,7 @@ def record_trajectories(pipeline: SavedPipeline, *arguments: Any, **options: Any
             states.append(inputs[0].detach().float())
 
     with pipeline.unet.register_forward_pre_hook(record):
-        (samples,) = pipeline(*arguments, **options, output_type="latent", return_dict=False)
+        samples = pipeline(*arguments, **options, output_type="latent", max_batch_size=sys.maxsize).images
     paths = torch.stack([*states, samples])
     offset, scale = data_units(pipeline.unet) if paths.ndim == 3 else (0.0, 1.0)
     return offset + scale * paths.cpu()
@@ -34,7 +35,7 @@ def plot_trajectories(trajectories: Tensor, axes: Axes | None = None, **style: A
     """Draw the first two values of `[steps, batch, ...]`, with a dot at each path's end. `style` is the lines'."""
     axes = Figure(layout="constrained").subplots() if axes is None else axes
     across, up = trajectories.flatten(2)[..., :2].numpy(force=True).transpose(2, 0, 1)
-    style = {"color": "tab:blue", "linewidth": 0.6, "alpha": 0.6} | style
+    style = {"color": "tab:blue", "linewidth": 0.6, "alpha": 0.6, **style}
     axes.plot(across, up, **style)
     axes.scatter(across[-1], up[-1], s=8, color="black", zorder=3)
     axes.set_aspect("equal")

@@ -33,6 +33,9 @@ class Target:
     def __len__(self) -> int:
         return len(self.class_ids)
 
+    def __getitem__(self, rows: slice) -> "Target":
+        return Target(self.class_ids[rows], self.weights[rows], self.members)
+
     @property
     def columns(self) -> tuple[Tensor, ...]:
         """The class ids of each term, `[batch]`."""

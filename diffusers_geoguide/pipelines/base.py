@@ -10,7 +10,7 @@ import torch
 from diffusers import ImagePipelineOutput
 from torch import Tensor
 
-from ..checks import check_choice, check_count, check_number, to_builtin
+from ..checks import check_choice, check_count, check_interval, check_number, to_builtin
 from ..formats import FORMAT_VERSION, check_format_version
 from ..guidance.base import Combined, Guidance, Interval, saturate
 from ..guidance.rescale import Rescaled
@@ -18,7 +18,7 @@ from ..guidance.target import Classes, Labels, Target
 from ..models.denoiser import NetworkDenoiser, sample_shape
 from ..models.scales import DataScales
 from ..process import Level
-from .batch import OUTPUT_TYPES, draw_noise, to_output
+from .batch import OUTPUT_TYPES, batches, draw_noise, to_output
 from .loop import sample
 from .planning import plan_levels
 from .saving import SavedPipeline
@@ -48,8 +48,8 @@ class GuidedPipeline(SavedPipeline):
     def _default_settings(self) -> Settings:
         return Settings.from_scales(self._scales(), self.methods[0])
 
-    def _terms(self, target: Target, gain: float) -> list[Guidance]:
-        """The default method, at `gain` times its fitted strength."""
+    def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
+        """The default method for one batch, at `gain` times its fitted strength. The first is nearest the network."""
         raise NotImplementedError
 
     def _printed_term(self, target: Target, eta: float) -> Guidance:
@@ -92,6 +92,17 @@ class GuidedPipeline(SavedPipeline):
         check_count("num_inference_steps", steps, high=self.scheduler.config.num_train_timesteps)
         return method, steps
 
+    def _prepare(
+        self, target: Target, eta: float, method: str, steps: int
+    ) -> tuple[list[Level], list[Guidance], list[Guidance]]:
+        """One batch's levels, what it does whatever the label, and its guidance terms."""
+        if method == self.methods[0]:
+            return *self._plan(steps, not eta), self.guidance_terms(target, saturate(eta)) if eta else []
+        levels = plan_levels(self.scheduler, steps, self._execution_device)
+        if any(a.sigma <= b.sigma for a, b in pairwise(levels)):
+            raise ValueError(f"{method} needs one network call a step, which {type(self.scheduler).__name__} exceeds.")
+        return levels, [], [self._printed_term(target, eta)] if eta else []
+
     @torch.inference_mode(False)
     @torch.no_grad()
     def __call__(
@@ -110,6 +121,7 @@ class GuidedPipeline(SavedPipeline):
         negative_label: Labels | None = None,
         guidance_interval: Sequence[float] | None = None,
         guidance_rescale: float = 0.0,
+        max_batch_size: int | None = None,
     ) -> ImagePipelineOutput | tuple[Any]:
         """Generate images of the given classes.
 
@@ -131,6 +143,8 @@ class GuidedPipeline(SavedPipeline):
             negative_label: A class or classes that every image is steered away from.
             guidance_interval: `(low, high)`, the noise levels outside which nothing guides.
             guidance_rescale: From 0 to 1, how far each guided estimate returns to the unguided one's contrast.
+            max_batch_size: How many images to make at once; by default `default_batch_size`, which bounds the memory.
+                The callback sees each batch in turn.
         """
         device = self._execution_device
         method, steps = self.check_call(method, num_inference_steps)
@@ -140,35 +154,23 @@ class GuidedPipeline(SavedPipeline):
         check_number("eta", eta)
         check_number("guidance_rescale", guidance_rescale, high=1)
         target = self.classes.target(class_label, negative_label, num_images_per_label, device)
+        size = self.default_batch_size if max_batch_size is None else max_batch_size
+        check_count("max_batch_size", size)
+        if guidance_interval is not None:
+            check_interval("guidance_interval", guidance_interval)
+        noise, parts = draw_noise(self.unet, len(target), latents, generator, device), []
+        callback = partial(callback_on_step_end, self) if callback_on_step_end else None
 
-        printed = method != self.methods[0]
-        levels, start = (plan_levels(self.scheduler, steps, device), []) if printed else self._plan(steps, not eta)
-        if printed and any(a.sigma <= b.sigma for a, b in pairwise(levels)):
-            raise ValueError(f"{method} needs one network call a step, which {type(self.scheduler).__name__} exceeds.")
-        terms = []
-        if eta:
-            terms = [self._printed_term(target, float(eta))] if printed else self._terms(target, saturate(float(eta)))
-        guidance = _restrict(terms, guidance_interval, guidance_rescale)
-
-        samples = sample(
-            self._denoiser(len(target)),
-            self.scheduler,
-            Combined([*start, guidance]),
-            levels,
-            draw_noise(self.unet, len(target), latents, generator, device),
-            generator,
-            self.progress_bar,
-            partial(callback_on_step_end, self) if callback_on_step_end else None,
-        )
-        output = to_output(samples, self.unet, self.vae, output_type, return_dict)
+        for rows, generators in batches(len(target), generator, size):
+            levels, start, terms = self._prepare(target[rows], float(eta), method, steps)
+            guidance = Rescaled(terms, guidance_rescale) if guidance_rescale else Combined(terms)
+            steered = Combined(
+                [*start, guidance if guidance_interval is None else Interval(guidance, *guidance_interval)]
+            )
+            denoiser = self._denoiser(len(noise[rows]))
+            parts.append(
+                sample(denoiser, self.scheduler, steered, levels, noise[rows], generators, self.progress_bar, callback)
+            )
+        output = to_output(parts, self.unet, self.vae, output_type, return_dict)
         self.maybe_free_model_hooks()
         return output
-
-
-def _restrict(terms: list[Guidance], interval: Sequence[float] | None, rescale: float) -> Guidance:
-    guidance = Rescaled(terms, rescale) if rescale else Combined(terms)
-    if interval is None:
-        return guidance
-    if not (isinstance(interval, Sequence) and len(interval) == 2 and 0 <= interval[0] <= interval[1]):
-        raise ValueError(f"`guidance_interval` is {interval!r}; it must be noise levels (low, high), 0 <= low <= high.")
-    return Interval(guidance, *interval)

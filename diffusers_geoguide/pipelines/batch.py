@@ -1,5 +1,7 @@
-"""The two ends of any pipeline's call: the noise it starts from, and the form of its samples."""
+"""What any pipeline's call does round its loop: the noise it starts from, its batches, and the form of its samples."""
 
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +15,21 @@ from ..models.autoencoder import decode
 from ..models.denoiser import data_units, sample_shape
 
 OUTPUT_TYPES = ("pil", "np", "pt", "latent")
+# On a CPU, a default batch holds about this many values: 32 images of 32x32 in colour.
+BATCH_VALUES, ACCELERATOR_GAIN, MAX_IMAGES = 32 * 3 * 32 * 32, 8, 256
+
+
+def default_batch_size(shape: Sequence[int], device: torch.device, cost: int = 1) -> int:
+    """`cost` is the memory of a sample, over that of a plain forward pass."""
+    size = BATCH_VALUES * (1 if device.type == "cpu" else ACCELERATOR_GAIN) // (math.prod(shape) * cost)
+    return max(1, size if len(shape) == 1 else min(size, MAX_IMAGES))
+
+
+def batches(count: int, generator: Any, size: int) -> Iterator[tuple[slice, Any]]:
+    """The rows of each batch, and their generators."""
+    for start in range(0, count, size):
+        rows = slice(start, start + size)
+        yield rows, generator[rows] if isinstance(generator, list) else generator
 
 
 def draw_noise(unet: ModelMixin, count: int, latents: Tensor | None, generator: Any, device: torch.device) -> Tensor:
@@ -41,9 +58,9 @@ def _convert(samples: Tensor, unet: ModelMixin, output_type: str) -> Any:
 
 
 def to_output(
-    samples: Tensor, unet: ModelMixin, vae: ModelMixin | None, output_type: str, return_dict: bool
+    parts: Sequence[Tensor], unet: ModelMixin, vae: ModelMixin | None, output_type: str, return_dict: bool
 ) -> ImagePipelineOutput | tuple[Any]:
     if vae is not None and output_type != "latent":
-        samples = decode(vae, samples)
-    images = _convert(samples, unet, output_type)
+        parts = [decode(vae, samples) for samples in parts]
+    images = _convert(torch.cat(list(parts)), unet, output_type)
     return ImagePipelineOutput(images=images) if return_dict else (images,)

@@ -9,8 +9,8 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 from yaml import YAMLError
 
-from ..data.arrays import DIGITS
 from ..markdown import as_text, markdown_table
+from ..options import DIGITS
 from .layout import (
     CARD,
     GUIDANCE_ONLY,

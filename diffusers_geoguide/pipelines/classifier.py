@@ -15,6 +15,7 @@ from ..models.manifold_net import ManifoldNet
 from ..models.subspaces import ClassSubspaces
 from ..process import PURE_NOISE
 from .fitted import FittedPipeline
+from .gegm import GeGMPipeline
 from .settings import Settings
 
 
@@ -46,6 +47,10 @@ class ClassifierGuidancePipeline(FittedPipeline):
             classifier=classifier,
         )
 
+    @property
+    def memory_cost(self) -> int:  # type: ignore[override]
+        return GeGMPipeline.memory_cost if "taps" in self.classifier.config else 1
+
     def _default_settings(self) -> Settings:
         settings = super()._default_settings()
         return replace(
@@ -61,6 +66,6 @@ class ClassifierGuidancePipeline(FittedPipeline):
     def _printed_term(self, target: Target, eta: float) -> Guidance:
         return ScoreShift(net_potential(self.classifier, self.unet, partial(surprise, target=target)), eta)
 
-    def _terms(self, target: Target, gain: float) -> list[Guidance]:
+    def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         shift = self._printed_term(target, gain * self.settings.strength)
-        return [self._windowed(shift), *super()._terms(target, gain)]
+        return [self._windowed(shift), *super().guidance_terms(target, gain)]

@@ -65,5 +65,5 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
         null = torch.full((batch_size,), self._null_id, device=self._execution_device)
         return NetworkDenoiser(self.unet, self.scheduler, class_labels=null)
 
-    def _terms(self, target: Target, gain: float) -> list[Guidance]:
+    def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         return [self._windowed(ClassifierFree(target, gain * self.settings.strength))]

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..checks import check_count
-from .generation import default_batch_size, generate
+from .generation import generate
 from .pictures import make_grid, to_pil
 from .saving import SavedPipeline
 
@@ -31,23 +30,18 @@ def write_samples(
     labels: Sequence[str | Mapping[str, float] | None],
     repeats: int,
     folder: Path,
-    seed: int,
-    batch_size: int | None,
-    **call_options: Any,
+    **options: Any,
 ) -> Path:
     """Write `images/` and `grid.png`, or `images-2/` and so on beside earlier ones. Returns the grid's path.
 
-    Vectors go into one `samples.npy` in place of `images/`.
+    Vectors go into one `samples.npy` in place of `images/`. `options` are those of `generate`.
     """
-    check_count("num_images_per_label", repeats)
     suffixes = chain([""], (f"-{number}" for number in count(2)))
     names = "images{}", "grid{}.png", "samples{}.npy"
     suffix = next(s for s in suffixes if not any((folder / name.format(s)).exists() for name in names))
     rows = [label for label in labels for _ in range(repeats)]
-    if batch_size is None:
-        batch_size = default_batch_size(pipeline.image_shape, pipeline.device)
     shown = []
-    for index, image in enumerate(chain.from_iterable(generate(pipeline, rows, seed, batch_size, **call_options))):
+    for index, image in enumerate(chain.from_iterable(generate(pipeline, rows, **options))):
         if image.ndim == 3:
             (folder / f"images{suffix}").mkdir(exist_ok=True)
             to_pil(image).save(folder / f"images{suffix}" / _file_name(index, rows[index]))

@@ -42,6 +42,6 @@ class FittedPipeline(GuidedPipeline):
             self.scheduler, self.subspaces, self.settings, steps, self._execution_device, unguided
         )
 
-    def _terms(self, target: Target, gain: float) -> list[Guidance]:
+    def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         contrast = LinearContrast(self.subspaces, target, gain * self.settings.linear_weight)
         return [ClassStart(self.subspaces, target, min(gain, 1.0)), Interval(contrast, self.settings.linear_sigma_min)]

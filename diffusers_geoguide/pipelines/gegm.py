@@ -21,6 +21,7 @@ class GeGMPipeline(FittedPipeline):
     """Guides linearly at high noise, then along the normal of a learned class manifold. Made by `fit_gegm`."""
 
     methods = ("unit_normal", "equation_16")
+    memory_cost = 4
 
     def __init__(
         self,
@@ -57,9 +58,9 @@ class GeGMPipeline(FittedPipeline):
         )
         return net_potential(self.manifold_net, self.unet, function)
 
-    def _terms(self, target: Target, gain: float) -> list[Guidance]:
+    def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         normal = UnitNormal(self._potential(target), gain * self.settings.strength, self.settings.margin_fade)
-        return [self._windowed(normal), *super()._terms(target, gain)]
+        return [self._windowed(normal), *super().guidance_terms(target, gain)]
 
     def _printed_term(self, target: Target, eta: float) -> Guidance:
         return GradientFlow(self._potential(target), eta)

@@ -6,19 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from diffusers import DiffusionPipeline
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..checks import check_count
-from .base import GuidedPipeline
-from .saving import SavedPipeline
-
-# A default batch holds about this many values: 32 images of 32x32 in colour.
-BATCH_VALUES = 32 * 3 * 32 * 32
-
-
-def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
-    return max(1, min(BATCH_VALUES * (1 if device.type == "cpu" else 8) // int(np.prod(shape)), 256))
 
 
 def derive_seed(seed: int, index: int) -> int:
@@ -31,7 +23,7 @@ def image_generator(seed: int, index: int) -> torch.Generator:
 
 
 @contextmanager
-def without_step_bar(pipeline: SavedPipeline) -> Iterator[None]:
+def without_step_bar(pipeline: DiffusionPipeline) -> Iterator[None]:
     config = getattr(pipeline, "_progress_bar_config", {})
     pipeline.set_progress_bar_config(disable=True)
     try:
@@ -41,10 +33,10 @@ def without_step_bar(pipeline: SavedPipeline) -> Iterator[None]:
 
 
 def generate(
-    pipeline: SavedPipeline,
+    pipeline: DiffusionPipeline,
     labels: Sequence[Any],
     seed: int,
-    batch_size: int,
+    batch_size: int | None = None,
     indices: Sequence[int] | None = None,
     progress: bool = True,
     **call_options: Any,
@@ -54,8 +46,10 @@ def generate(
     Labels that are all `None` ask for unguided samples. A pipeline with no guidance only counts the labels.
     """
     check_count("seed", seed, low=0)
+    batch_size = pipeline.default_batch_size if batch_size is None else batch_size
     check_count("batch_size", batch_size)
-    if isinstance(pipeline, GuidedPipeline) and labels[0] is None:
+    guided, call_options = hasattr(pipeline, "classes"), call_options | {"max_batch_size": batch_size}
+    if guided and labels[0] is None:
         labels, call_options = pipeline.classes.available[:1] * len(labels), call_options | {"eta": 0}
     indices = range(len(labels)) if indices is None else indices
     with (
@@ -65,7 +59,7 @@ def generate(
         for start in range(0, len(indices), batch_size):
             batch = indices[start : start + batch_size]
             generators = [image_generator(seed, index) for index in batch]
-            wanted = [labels[i] for i in batch] if isinstance(pipeline, GuidedPipeline) else len(batch)
+            wanted = [labels[i] for i in batch] if guided else len(batch)
             images = pipeline(wanted, generator=generators, output_type="pt", **call_options)[0]
             yield images.cpu() if images.ndim == 2 else images.mul(255).round().byte().cpu()
             bar.update(len(batch))

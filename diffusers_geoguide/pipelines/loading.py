@@ -113,8 +113,10 @@ def attach_guidance(base: Base | None, guidance: Location, **options: Any) -> An
     return pipeline
 
 
+@torch.inference_mode(False)
 def load_example(name: str = "cifar10", *, dtype: torch.dtype = torch.float32) -> GuidedPipeline:
     """Bundled CIFAR-10 guidance on its base from the Hub: `"cifar10"` is GeGM, `"cifar10-linear"` is linear."""
     check_choice("name", name, EXAMPLES)
     gegm = GeGMPipeline.from_pretrained(EXAMPLE_FOLDER, dtype=dtype)
+    gegm.unet.to(memory_format=torch.channels_last)
     return gegm if name == "cifar10" else LinearGuidancePipeline.from_pipe(gegm)

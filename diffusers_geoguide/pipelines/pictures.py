@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from diffusers import DiffusionPipeline
 from PIL import Image
 from torch import Tensor
 
-from .base import GuidedPipeline
-from .generation import default_batch_size, generate
-from .saving import SavedPipeline
+from .generation import generate
 
 GRID_CELL = 96
 PREVIEW_CLASSES, PREVIEW_VECTORS = 10, 500
@@ -47,12 +46,11 @@ def make_grid(images: Tensor, columns: int) -> Image.Image:
     return grid.resize((grid.width * zoom, grid.height * zoom), Image.Resampling.NEAREST)
 
 
-def make_preview(pipeline: SavedPipeline, seed: int, count: int) -> Image.Image:
+def make_preview(pipeline: DiffusionPipeline, seed: int, count: int) -> Image.Image:
     """A grid of about `count` images. With guidance, its columns are the first classes."""
     shape = pipeline.image_shape
     columns: list[Any] = [None] * PREVIEW_CLASSES
-    if isinstance(pipeline, GuidedPipeline):
+    if hasattr(pipeline, "classes"):
         columns = pipeline.classes.available[:PREVIEW_CLASSES]
     labels = columns * ((PREVIEW_VECTORS if len(shape) == 1 else count) // len(columns))
-    batches = generate(pipeline, labels, seed, default_batch_size(shape, pipeline.device), progress=False)
-    return make_grid(torch.cat(list(batches)), len(columns))
+    return make_grid(torch.cat(list(generate(pipeline, labels, seed, progress=False))), len(columns))

@@ -1,3 +1,3 @@
 """Our classes under a second module name, which a saved pipeline's stubs do not shadow."""
 
-from .. import __getattr__ as __getattr__
+from .. import __getattr__ as __getattr__  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ from ..checks import check_choice
 from ..models.autoencoder import image_shape
 from . import registry
 from .bases import by_role, check_components, list_components
+from .batch import default_batch_size
 from .cards import write_card
 from .hub import Location, fetch, open_repository, push_folder, read_index
 from .layout import (
@@ -27,6 +28,7 @@ from .layout import (
     variants,
     write_stubs,
 )
+from .pictures import make_preview
 
 PREVIEW_IMAGES = 20
 SAVE_OPTIONS = ("variant", "safe_serialization", "max_shard_size")
@@ -41,6 +43,14 @@ class SavedPipeline(DiffusionPipeline):
     _optional_components: ClassVar = ["vae"]
     # These are small, and are read at every step.
     _exclude_from_cpu_offload: ClassVar = ["subspaces", "manifold_net", "classifier"]
+
+    # The memory of a sample, over that of a plain forward pass. A gradient keeps the denoiser's activations.
+    memory_cost = 1
+
+    @property
+    def default_batch_size(self) -> int:
+        """How many samples a call makes at once, unless it is given a `max_batch_size`."""
+        return default_batch_size(self.image_shape, self._execution_device, self.memory_cost)
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -108,8 +118,6 @@ class SavedPipeline(DiffusionPipeline):
             return self._push(Path(folder), repo_id, **options)
 
     def _push(self, folder: Path, repo_id: str, **options: Any) -> str:
-        from .pictures import make_preview  # It imports the pipelines.
-
         for name in options:  # A misspelt `private` must not be passed over.
             check_choice("option", name, (*PUSH_OPTIONS, *SAVE_OPTIONS, "guidance_only", "report"))
         upload = {name: options.pop(name, None) for name in PUSH_OPTIONS}
@@ -146,7 +154,7 @@ class SavedPipeline(DiffusionPipeline):
         if index["_class_name"] != cls.__name__:
             raise ValueError(f"{source} holds a {index['_class_name']}, not a {cls.__name__}.")
         if index.get(GUIDANCE_ONLY) and "unet" not in options:
-            from .loading import attach_guidance  # It imports the pipelines.
+            from .loading import attach_guidance  # The base may be any of our pipelines, so loading is recursive.
 
             return attach_guidance(None, source, **options)
         return super().from_pretrained(str(cls.download(source, **options)), **options)

@@ -12,7 +12,7 @@ from ..guidance.base import Combined
 from ..models.denoiser import NetworkDenoiser
 from ..models.scales import DataScales
 from ..models.subspaces import ClassSubspaces
-from .batch import OUTPUT_TYPES, draw_noise, to_output
+from .batch import OUTPUT_TYPES, batches, draw_noise, to_output
 from .loop import sample
 from .planning import plan_from_gaussian
 from .saving import SavedPipeline
@@ -43,14 +43,18 @@ class LabelFreePipeline(SavedPipeline):
         latents: Tensor | None = None,
         output_type: str = "pil",
         return_dict: bool = True,
+        max_batch_size: int | None = None,
     ) -> ImagePipelineOutput | tuple[Any]:
         """Generate `batch_size` samples. The other arguments are those of a guided pipeline."""
         steps = self.default_steps if num_inference_steps is None else num_inference_steps
         check_count("batch_size", batch_size)
         check_count("num_inference_steps", steps, high=self.scheduler.config.num_train_timesteps)
         check_choice("output_type", output_type, OUTPUT_TYPES)
+        size = self.default_batch_size if max_batch_size is None else max_batch_size
+        check_count("max_batch_size", size)
         noise = draw_noise(self.unet, batch_size, latents, generator, self._execution_device)
-        output = to_output(self._sample(noise, steps, generator), self.unet, self.vae, output_type, return_dict)
+        parts = [self._sample(noise[rows], steps, own) for rows, own in batches(batch_size, generator, size)]
+        output = to_output(parts, self.unet, self.vae, output_type, return_dict)
         self.maybe_free_model_hooks()
         return output
 

@@ -25,6 +25,7 @@ class UniversalGuidancePipeline(GuidedPipeline):
     """
 
     methods = ("unit_normal", "appendix_d3")
+    memory_cost = 8
     loss: Loss | None = None
 
     def __init__(
@@ -63,7 +64,7 @@ class UniversalGuidancePipeline(GuidedPipeline):
             raise ValueError("Set `pipeline.loss` to a function of (samples, class_ids) with one value a sample.")
         return self.loss
 
-    def _terms(self, target: Target, gain: float) -> list[Guidance]:
+    def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         return [self._windowed(UnitNormal(estimate_potential(self._loss(), target), gain * self.settings.strength))]
 
     def _printed_term(self, target: Target, eta: float) -> Guidance:

@@ -11,7 +11,7 @@ from ..models.denoiser import NetworkDenoiser
 from ..models.scales import DataScales
 from ..models.subspaces import ClassSubspaces
 from ..pipelines.bases import LoadedBase
-from ..pipelines.generation import default_batch_size
+from ..pipelines.batch import default_batch_size
 from ..process import Level
 from .own_samples import affordable, draw_from_base
 from .run import Run

@@ -15,7 +15,7 @@ from ..models.scales import DataScales
 from ..models.subspaces import ClassSubspaces
 from ..options import CalibrationOptions, FitOptions
 from ..pipelines.bases import LoadedBase, read_base
-from ..pipelines.generation import default_batch_size
+from ..pipelines.batch import default_batch_size
 from ..pipelines.loading import Base, open_base
 from ..pipelines.pictures import make_preview
 from ..pipelines.planning import plan_levels

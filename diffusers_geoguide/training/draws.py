@@ -1,7 +1,8 @@
 """What a manifold net learns from: labelled images at random noise levels, or the denoiser's features of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -55,6 +56,19 @@ class Draws:
         return clean + per_sample(self.sigmas.to(device), clean) * torch.randn_like(clean)
 
 
+@contextmanager
+def _channels_last(model: torch.nn.Module) -> Iterator[None]:
+    """Convolutions are faster in this layout. The caller's base gets its own weights back."""
+    kernels = {weight: weight.data for weight in model.parameters() if weight.ndim == 4}
+    try:
+        for weight, own in kernels.items():
+            weight.data = own.contiguous(memory_format=torch.channels_last)
+        yield
+    finally:
+        for weight, own in kernels.items():
+            weight.data = own
+
+
 @torch.no_grad()
 def extract_features(
     draws: Draws,
@@ -69,7 +83,8 @@ def extract_features(
     share = -(-len(draws) // accelerator.num_processes)
     rows = (torch.arange(share) + share * accelerator.process_index).clamp(max=len(draws) - 1)
     features = []
-    with tqdm(total=share, desc="Reading features", unit="image", disable=not progress) as bar:
+    bar = tqdm(total=share, desc="Reading features", unit="image", disable=not progress)
+    with bar, _channels_last(denoiser.unet):
         for batch in (draws[chunk] for chunk in rows.split(batch_size)):
             x = batch.noisy(device)
             with tapped(denoiser.unet, taps, stop=True) as read:

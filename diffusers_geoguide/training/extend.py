@@ -1,21 +1,21 @@
 """Add classes to fitted guidance, with none of the images that it was fitted on."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
 from accelerate.utils import broadcast
-from torch import Tensor
-from tqdm.auto import tqdm
 
 from ..data.labelled import LabelledImages, load_labelled_images
+from ..data.samples import Samples
 from ..data.sources import Source, source_name
 from ..models.manifold_net import ManifoldNet
 from ..models.scales import DataScales
 from ..options import NetOptions
 from ..pipelines.bases import LoadedBase, read_base
 from ..pipelines.fitted import FittedPipeline
-from ..pipelines.generation import default_batch_size, without_step_bar
+from ..pipelines.generation import without_step_bar
 from ..pipelines.loading import Base, open_base
 from ..schedulers.ou import OUFlowScheduler
 from .fit import export, preview, settle
@@ -50,14 +50,6 @@ def _read_new(source: Source, old: FittedPipeline, options: NetOptions) -> Label
     return replace(images, labels=ids[labels], class_names=names, attributes=list(classes.attributes))
 
 
-def _generate(old: FittedPipeline, names: list[str], eta: float, generator: torch.Generator, progress: bool) -> Tensor:
-    size, parts = default_batch_size(old.image_shape, old.device), []
-    with without_step_bar(old):
-        for start in tqdm(range(0, len(names), size), desc="Replaying", unit="batch", disable=not progress):
-            parts.append(old(names[start : start + size], eta, generator=generator, output_type="latent")[0])
-    return broadcast(torch.cat(parts))
-
-
 def _with_replay(
     images: LabelledImages, old: FittedPipeline, base: LoadedBase, options: NetOptions, generator: torch.Generator
 ) -> LabelledImages:
@@ -65,12 +57,15 @@ def _with_replay(
     count = options.num_replay or affordable(images.shape, 30, 200)
     names = old.classes.available * count
     labels = torch.tensor([old.class_names.index(name) for name in names])
-    images = images.joined(as_data(_generate(old, names, 1.0, generator, options.progress), base), labels)
+
+    def replay(wanted: list[str], eta: float) -> Samples:
+        with nullcontext() if options.progress else without_step_bar(old):
+            return as_data(broadcast(old(wanted, eta, generator=generator, output_type="latent")[0]), base)
+
+    images = images.joined(replay(names, 1.0), labels)
     if not old.subspaces.config.fitted_on["num_background"]:
         return images
-    return images.with_background(
-        as_data(_generate(old, names[:1] * 4 * count, 0.0, generator, options.progress), base)
-    )
+    return images.with_background(replay(names[:1] * 4 * count, 0.0))
 
 
 def _grown(net: ManifoldNet, before: int, after: int) -> ManifoldNet:

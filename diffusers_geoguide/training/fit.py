@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..data.labelled import LabelledImages, load_labelled_images
 from ..data.sources import Source, source_name
-from ..models.denoiser import weights_digest
+from ..models.denoiser import sample_shape, weights_digest
 from ..models.identity import describe_base
 from ..models.manifold_net import ManifoldNet
 from ..models.scales import DataScales
@@ -27,7 +27,7 @@ from .background import find_background
 from .latents import for_denoiser
 from .nets import FEATURE_DEFAULTS, SHARED_DEFAULTS, STANDALONE_DEFAULTS, NetFit
 from .run import Run
-from .subspaces import fit_subspaces
+from .subspaces import class_limit, fit_subspaces
 
 Pipeline = TypeVar("Pipeline", bound=FittedPipeline)
 
@@ -115,8 +115,9 @@ def _fit(kind: Callable[..., Pipeline], source: Base, dataset: Source, options: 
     unet, scheduler, vae = base = load_base(source, **options.loading)
     scheduler.register_to_config(calibration=None)  # It was fitted for another Gaussian start.
     taps = _choose_taps(unet, options) if isinstance(options, NetOptions) else []
+    limit = class_limit(sample_shape(unet), options.rank)
     images = load_labelled_images(
-        dataset, base.image_shape, run.options, max_images=options.max_images, seed=options.seed
+        dataset, base.image_shape, run.options, max_images=options.max_images, seed=options.seed, max_classes=limit
     )
     record: dict[str, Any] = {
         "base": describe_base(unet, scheduler, vae, options.variant),

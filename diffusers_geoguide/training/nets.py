@@ -16,7 +16,7 @@ from ..models.denoiser import NetworkDenoiser
 from ..models.manifold_net import FeatureManifoldNet, ManifoldNet, StandaloneManifoldNet
 from ..models.scales import DataScales
 from ..pipelines.bases import LoadedBase
-from ..pipelines.generation import default_batch_size
+from ..pipelines.batch import default_batch_size
 from .draws import Draws, extract_features
 from .loop import Preview, train
 from .objectives.manifold import equation_17_loss, margin_loss

@@ -10,7 +10,7 @@ from ..data.samples import Samples
 from ..guidance.base import Guidance
 from ..models.denoiser import NetworkDenoiser, sample_shape
 from ..pipelines.bases import LoadedBase
-from ..pipelines.generation import default_batch_size
+from ..pipelines.batch import default_batch_size
 from ..pipelines.loop import sample
 from ..pipelines.planning import plan_levels
 from .latents import as_data

@@ -1,7 +1,7 @@
 """The closed-form fit of class subspaces. It reads the images in batches and forms no matrix of pixels by pixels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,20 @@ from ..models.subspaces import ClassSubspaces
 BATCH_VALUES = 2**22
 POWER_ITERATIONS = 3
 OVERSAMPLING = 32
+# Of the basis and the class means together: 1 GiB in float32. A fit holds about five copies.
+MAX_VALUES = 2**28
+
+
+def class_limit(shape: Sequence[int], rank: int) -> int:
+    """How many classes of samples of `shape` can be fitted. Raises if not even two can."""
+    size = math.prod(shape)
+    limit = MAX_VALUES // size - min(rank, size)
+    if limit < 2:
+        raise ValueError(
+            f"Samples of shape {tuple(shape)} leave room for {MAX_VALUES // size} directions and classes together, "
+            f"and `rank` is {rank}. Lower it, or use a latent base."
+        )
+    return limit
 
 
 def _batches(images: LabelledImages, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:

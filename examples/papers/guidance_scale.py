@@ -114,10 +114,9 @@ def euler(study: Study) -> None:
     noise, mixture = torch.randn(200, SIZE, generator=study.generator(0)), two_classes(SIZE, **BLURRED)
     counts, rows = study.size((10, 30, 100, 300), (10, 30, 100, 300, 1000)), []
     lengths, panels = [(T - DELTA) / steps for steps in counts], study.panels(2)
-    ours = LinearGuidancePipeline(
-        mixture, mixture.make_scheduler(spacing="uniform", T=T, delta=DELTA), mixture.make_subspaces()
-    )
-    study.ready(ours).configure(subspace_rank=2, method="equation_10")
+    scheduler = mixture.make_scheduler(spacing="uniform", T=T, delta=DELTA)
+    ours = study.ready(LinearGuidancePipeline(mixture, scheduler, mixture.make_subspaces()))
+    ours.configure(subspace_rank=2, method="equation_10")
     for eta in 4, 16, 64, 256:
         exact, errors = _solution(mixture, noise, eta), np.full((2, len(counts)), np.inf)
         for index, steps in enumerate(counts):

@@ -72,7 +72,7 @@ def lambdas(study: Study) -> None:
                 scores[sampler, mode, weight, steps] = scores[sampler, MODES[0], weight, steps]
                 continue
             pipeline = study.ready(_sampler(bases[weight if mode == MODES[0] else 0], sampler, weight))
-            call = {"num_inference_steps": steps, "progress": False}
+            call: dict[str, Any] = {"num_inference_steps": steps, "progress": False}
             images = torch.cat([*generate(pipeline, [None] * count, study.seed(100 + seed), **call)])
             scores[sampler, mode, weight, steps].append(distance(images))
             if (seed, sampler, mode, steps) == (0, SAMPLERS[0], MODES[0], 5):

@@ -1,6 +1,7 @@
 """Geometric guidance, sections 4.1, 5.1 and 6.1: where noisy data lies, and how regular its density is."""
 
 import math
+from typing import Any
 
 import torch
 from study import Study, mean
@@ -134,7 +135,7 @@ def hessians(study: Study) -> None:
         "truncated, sigma 0.05": BLURRED | {"mollification": 0.05},
         "plain Gaussians, sigma 0.5": BLURRED | {"radius": None},
     }
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for name, shape in cases.items():
         latent = two_classes(4, **shape).to(study.device)
         probes = (_probes(study, 4, reach) for reach in (3.0, 30.0, 300.0))
