@@ -94,10 +94,10 @@ def _labels(
     return labels, [to_name(text) for text in avoided]
 
 
-def _sample(output_dir: str, **flags: Any) -> None:
+def _sample(**flags: Any) -> None:
     loading = {name: flags.pop(name) for name in LOADING_FLAGS}
     options = SampleOptions(**flags)
-    destination = prepare_output_dir(output_dir, overwrite=False)
+    destination = prepare_output_dir(flags["output_dir"], overwrite=False)
     pipeline = _load(**loading)
 
     from .distributed import process_state
@@ -180,8 +180,7 @@ def _parser() -> argparse.ArgumentParser:
     sample = commands.add_parser("sample", help="generate images, of the classes that you name if any")
     sample.set_defaults(run=_sample)
     _add_pipeline(sample)
-    sample.add_argument("--output_dir", required=True, help="the folder to write to; earlier samples are kept")
-    add_options(sample, SampleOptions, skip=["output_dir", "overwrite_output_dir"])
+    add_options(sample, SampleOptions, skip=["overwrite_output_dir"])
 
     fit = commands.add_parser("fit", help="fit guidance for a base on labelled images")
     fit.set_defaults(run=_fit)

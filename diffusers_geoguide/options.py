@@ -11,6 +11,7 @@ from .checks import check_choice, check_count, check_interval, check_number, to_
 EXAMPLES = ("cifar10", "cifar10-linear")
 DIGITS = "sklearn:digits"
 DTYPES = ("float32", "float16", "bfloat16")
+# The schedulers' own tables would import PyTorch.
 SOLVER_NAMES = ("exponential", "ddim", "euler")
 SPACING_NAMES = ("karras", "logarithmic", "fisher_rao", "uniform")
 MAX_RANK = 512

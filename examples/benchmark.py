@@ -29,6 +29,7 @@ from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.plots import plot_accuracy_against_cost, plot_eta_sweep
 from diffusers_geoguide.evaluation.report import Run
 from diffusers_geoguide.markdown import markdown_table
+from diffusers_geoguide.options import DTYPES, EvaluationOptions
 from diffusers_geoguide.outputs import prepare_output_dir
 
 GROUPS = ("headline", "linear", "classifier", "eta", "few", "printed")
@@ -42,9 +43,9 @@ Row = tuple[str, Any, dict[str, Any]]
 class Contenders:
     """The rows of each group. The baselines' settings come from a search on other seeds; see docs/results.md."""
 
-    def __init__(self, dataset: str, folder: Path, device: torch.device) -> None:
+    def __init__(self, dataset: str, folder: Path, device: torch.device, dtype: str) -> None:
         self.dataset, self.folder, self.device = dataset, folder, device
-        self.gegm = load_example("cifar10").to(device)
+        self.gegm = load_example("cifar10", dtype=getattr(torch, dtype)).to(device)
         self.unet, self.subspaces = self.gegm.unet, self.gegm.subspaces
 
     def _fit(self, name: str, fit: Callable[..., Any], **options: Any) -> Any:
@@ -72,7 +73,7 @@ class Contenders:
         stronger = fitted.from_pipe(fitted).configure(strength=3 * fitted.settings.strength)
         yield "the same at 3 times the scale", stronger, {}
         published = fitted.from_pipe(fitted, scheduler=self._scheduler(T=2.5, delta=0.002))
-        for scale in (45, 100):
+        for scale in (1, 45, 100):
             yield f"classifier as published, scale {scale}", published, {"eta": scale, "method": "equation_6"}
 
         def surprise(images: Tensor, class_ids: Tensor) -> Tensor:
@@ -103,6 +104,9 @@ def main() -> None:
     parser.add_argument("--output_dir", required=True)
     parser.add_argument("--overwrite_output_dir", action="store_true")
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS, help="the groups of rows to run")
+    parser.add_argument("--rows", nargs="+", metavar="NAME", help="only the rows of these names, within those groups")
+    parser.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="that of the base")
+    parser.add_argument("--feature_model", default=EvaluationOptions.feature_model, help="'inception' gives the FID")
     parser.add_argument("--num_samples", type=int, default=1000)
     parser.add_argument("--num_reference", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=2027)
@@ -110,9 +114,11 @@ def main() -> None:
     args = parser.parse_args()
 
     state, folder = process_state(), prepare_output_dir(args.output_dir, args.overwrite_output_dir, "results.*")
-    contenders = Contenders(args.dataset_name, folder, state.device)
+    contenders = Contenders(args.dataset_name, folder, state.device, args.dtype)
     options = {"num_samples": args.num_samples, "num_reference": args.num_reference, "seed": args.seed}
-    evaluator = Evaluator(args.dataset_name, contenders.gegm.class_names, SHAPE, **options)
+    evaluator = Evaluator(
+        args.dataset_name, contenders.gegm.class_names, SHAPE, feature_model=args.feature_model, **options
+    )
     second = None
     if args.second_judge:
         second = Evaluator(args.dataset_name, contenders.gegm.class_names, SHAPE, feature_model=SECOND_JUDGE, **options)
@@ -121,6 +127,8 @@ def main() -> None:
     verdicts = []
     for group in args.groups:
         for name, pipeline, call in getattr(contenders, group)():
+            if args.rows and name not in args.rows:
+                continue
             run = evaluator.run(pipeline, name=name, **call)
             runs.append(run)
             if second is not None:

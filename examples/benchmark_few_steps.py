@@ -23,7 +23,7 @@ from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.estimates import jackknife
 from diffusers_geoguide.evaluation.metrics import Coverage, KernelDistance
 from diffusers_geoguide.markdown import markdown_table
-from diffusers_geoguide.pipelines.batch import default_batch_size
+from diffusers_geoguide.pipelines.batch import default_batch_size, to_uint8
 from diffusers_geoguide.pipelines.generation import generate, image_generator
 from diffusers_geoguide.pipelines.pictures import make_grid
 
@@ -65,7 +65,7 @@ def sample_stock(unet: Any, name: str, steps: int, count: int, seed: int) -> Ten
         scheduler.set_timesteps(steps)
         for timestep in scheduler.timesteps:
             state = scheduler.step(unet(state, timestep).sample, timestep, state).prev_sample
-        batches.append((state / 2 + 0.5).clamp(0, 1).mul(255).round().byte().cpu())
+        batches.append(to_uint8((state / 2 + 0.5).clamp(0, 1)).cpu())
     return torch.cat(batches)
 
 

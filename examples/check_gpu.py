@@ -74,10 +74,10 @@ def check(device: torch.device, dtype: str, count: int, backend: str) -> Iterato
 
     stock = DDPMPipeline(gegm.unet, DPMSolverMultistepScheduler())
     stock.set_progress_bar_config(disable=True)
-    plain = throughput(partial(stock, count, num_inference_steps=STEPS, output_type="np"), count)
+    plain = throughput(lambda: stock(count, num_inference_steps=STEPS, output_type="pt").images.cpu(), count)
     yield "stock DPM-Solver++, unguided", f"{plain:.4g} images a second", True
     for name, pipeline in pipelines.items():
-        guided = throughput(partial(draw, pipeline, count), count)
+        guided = throughput(partial(draw, pipeline, count, max_batch_size=count), count)
         yield name, f"{guided:.4g} images a second, {guided / plain:.2f} of stock", True
 
     compiled = gegm.from_pipe(gegm, unet=torch.compile(gegm.unet, backend=backend))
@@ -90,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu has no waits to check")
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES, help="for the CIFAR-10 checks")
-    parser.add_argument("--num_images", type=int, default=256, help="in each timed call")
+    parser.add_argument("--num_images", type=int, default=256, help="in each timed batch")
     parser.add_argument("--backend", default="inductor", help="that of torch.compile")
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
@@ -100,7 +100,9 @@ def main() -> None:
     failed = subprocess.run(command, cwd=ROOT, env=os.environ | {"GEOGUIDE_TEST_DEVICE": args.device}).returncode
     rows = [("all", "the device tests", "failed" if failed else "passed", not failed)]
     for dtype in args.dtypes:
-        rows += [(dtype, *row) for row in check(torch.device(args.device), dtype, args.num_images, args.backend)]
+        for row in check(torch.device(args.device), dtype, args.num_images, args.backend):
+            rows.append((dtype, *row))
+            print(*rows[-1], sep=": ", flush=True)
     print(markdown_table(["precision", "check", "result", "passed"], rows))
     sys.exit(not all(row[-1] for row in rows))
 

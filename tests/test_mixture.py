@@ -113,6 +113,34 @@ def test_trajectories_run_from_the_start_to_the_samples(gaussians):
     np.testing.assert_array_equal(plot_trajectories(paths).lines[2].get_xydata(), paths[:, 2])
 
 
+def test_a_state_that_does_not_move_is_recorded_at_every_level():
+    normal = ExactMixture.gaussians([[0.0]], 1.0)
+    pipeline = UnguidedPipeline(normal, normal.make_scheduler(solver="euler"), normal.make_subspaces())
+    assert record_trajectories(pipeline, 3, num_inference_steps=20).shape == (21, 3, 1)
+
+
+@pytest.mark.parametrize(
+    "change", [{"beta_schedule": "scaled_linear"}, {"trained_lambda": 0.1}, {"prediction_type": "epsilon"}]
+)
+def test_another_clock_is_refused(gaussians, change):
+    pipeline = linear(gaussians)
+    pipeline.scheduler = pipeline.scheduler.from_config(pipeline.scheduler.config, **change)
+    with pytest.raises(ValueError, match="make_scheduler"):
+        pipeline(0)
+
+
+def test_the_null_class_is_the_whole_mixture(gaussians):
+    state = torch.randn(4, 2, generator=seeded())
+    assert torch.equal(gaussians.conditional()(state, 300, torch.full((4,), 2)).sample, gaussians(state, 300).sample)
+
+
+def test_oblique_classes_are_blurred_within_their_span():
+    bases = [np.array([[1.0], [0.0], [0.0]]), np.array([[0.6], [0.8], [0.0]])]
+    second = ExactMixture.on_subspaces(bases, 2.0, mollification=0.5).make_subspaces().select(torch.tensor([1]), "cpu")
+    expected = 4 * bases[1] @ bases[1].T + 0.25 * np.diag([1, 1, 0])
+    np.testing.assert_allclose(second.axes[0] * second.variances @ second.axes[0].T, expected, atol=1e-5)
+
+
 def test_wasserstein_distances_match_closed_forms():
     first, second = torch.randn(300, 1, generator=seeded()), 1 + 2 * torch.randn(200, 1, generator=seeded(1))
     assert wasserstein(first, second) == pytest.approx(stats.wasserstein_distance(first[:, 0], second[:, 0]))
@@ -132,6 +160,9 @@ def test_wasserstein_distances_match_closed_forms():
         (lambda: ExactMixture.on_subspaces([torch.ones(3, 1)]), "orthonormal"),
         (lambda: ExactMixture.on_subspaces([torch.eye(3)[:, :2]], centres=[[1.0]]), "ranks are"),
         (lambda: ExactMixture.gaussians(MEANS, 1.0).sample(3, label=-1), "from 0 to 1"),
+        (lambda: ExactMixture.gaussians(MEANS, 1.0).score(np.zeros((3, 1)), 1.0), "batch, 2"),
+        (lambda: ExactMixture.gaussians(MEANS, 0.0).score(MEANS, 0), "no density"),
+        (lambda: gaussian_wasserstein(MEANS, [0, 0], [[1, 2], [2, 1]]), "semi-definite"),
         (lambda: wasserstein(torch.zeros(3, 2), torch.zeros(3, 4)), "2 and 4"),
     ],
 )

@@ -105,6 +105,7 @@ def test_theorems_7_and_8_hold_for_truncated_classes():
 def test_theorem_8s_lower_bound_is_attained_by_a_gaussian():
     gaussian = ExactMixture.on_subspaces([PLANE], std=0.5)
     assert curvatures(gaussian, 0.2).min() == pytest.approx(hessian_bounds(0.2, 4.0)[0])
+    assert hessian_bounds(math.log(2) / 2, 4.0)[1] == pytest.approx((1 + 2) / (0.5 * (0.5 + 2)))  # At alpha = 1/2.
 
 
 @pytest.mark.parametrize("change", [{"radius": None}, {"mollification": 0.05}])
@@ -112,14 +113,19 @@ def test_theorem_7_fails_for_plain_gaussians_and_for_a_small_blur(change):
     assert curvatures(two_classes(4, **BLURRED | change), 0).min() < -1
 
 
-def test_theorems_10_and_11_the_distance_falls_as_one_over_eta_and_w1_has_a_floor():
+def test_theorems_10_and_11_the_distance_falls_as_one_over_eta_and_w1_falls():
     ends = {eta: euler(BLURRED, eta) for eta in (0, 20, 80)}
     distances = {eta: distance_to_subspace(end, PLANE).mean() for eta, end in ends.items()}
     assert distances[20] < distances[0] / 50 and 3 < distances[20] / distances[80] < 4.5
-    real, again = two_classes(SIZE, **BLURRED | {"mollification": 0}).sample(400, 0, seeded()).chunk(2)
-    errors = {eta: wasserstein(end, real) for eta, end in ends.items()}
-    assert errors[0] > 1.5 * errors[20] and errors[80] == pytest.approx(errors[20], rel=0.02)
-    assert errors[80] > 5 * wasserstein(again, real)
+    # Against the blurred class on its own plane, so that the floor is not the blur's.
+    real = two_classes(SIZE, **BLURRED).sample(200, 0, seeded(1)) @ PLANE @ PLANE.T
+    assert wasserstein(ends[80], real) < wasserstein(ends[0], real) / 2
+
+
+def test_theorem_11s_floor_on_separate_classes():
+    real, again = two_classes(SIZE, **SEPARATE).sample(400, 0, seeded()).chunk(2)
+    unguided, strong, stronger = (wasserstein(euler(SEPARATE, eta), real) for eta in (0, 40, 80))
+    assert unguided > 1.5 * strong and stronger > max(0.8 * strong, 2 * wasserstein(again, real))
 
 
 def test_theorem_d1_universal_guidance_reaches_the_minimum():
@@ -144,10 +150,10 @@ def test_theorem_d6_euler_is_of_first_order_until_it_blows_up_and_ours_does_not(
 @pytest.mark.parametrize("weight", [0.0, 0.1])
 def test_igoc_theorem_7_the_rate_is_free_of_dimension_with_no_lambda_too(size, weight):
     normal, generator = ExactMixture.gaussians(torch.zeros(1, size), 1.0), seeded()
-    scheduler = normal.make_scheduler(OUSDEScheduler, solver="euler", T=1.0, fisher_lambda=weight)
+    scheduler = normal.make_scheduler(OUSDEScheduler, solver="euler", T=1.0, fisher_lambda=weight / (2 + weight))
     call = {"latents": 2 + torch.randn(500, size, generator=generator), "generator": generator}
     samples = UniversalGuidancePipeline(normal, scheduler)([0] * 500, 0, num_inference_steps=10, **call).images
-    assert samples.mean() == pytest.approx(2 * (1 - 0.1 * (1 - weight) / (1 + weight)) ** 10, abs=0.03)
+    assert samples.mean() == pytest.approx(2 * (1 - 0.1 / (1 + weight)) ** 10, abs=0.03)
 
 
 def test_the_length_from_samples_agrees_with_that_from_the_score():

@@ -139,7 +139,7 @@ def read_labelled(
         table, names = np.column_stack([table, ids]), names + added
         attributes = attributes + ["+".join(attributes)] * bool(added)
     if len(names) > max_classes:
-        raise ValueError(f"There are {len(names)} classes; at this size and `rank`, the limit is {max_classes}.")
+        raise ValueError(f"There are {len(names)} classes, and at this size the limit is {max_classes}. Lower `rank`.")
     images, places = np.nonzero(table != UNLABELLED)
     return LabelledImages(
         store=read_rows(dataset, column, rows, shape, options.progress),

@@ -9,6 +9,8 @@ from scipy.special import softmax
 from torch import Tensor, nn
 from transformers import AutoModel, ImageProcessingMixin
 
+from ..pipelines.batch import to_uint8
+
 Extractor = Callable[[Tensor], Tensor]
 
 INPUT_SIZE = 224
@@ -50,7 +52,7 @@ class InceptionFeatures(nn.Module):
         self.model = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"], weights_path)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(_rgb(images).mul(255).round().byte())[0]
+        return self.model(to_uint8(_rgb(images)))[0]
 
     def probabilities(self, features: NDArray) -> NDArray:
         """Of Inception's own classes, without the last layer's bias, as the standard Inception score has them."""

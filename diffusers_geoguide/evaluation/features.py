@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 from ..data.images import to_pixels
 from ..data.labelled import LabelledImages
 from ..distributed import process_state
+from ..pipelines.batch import to_uint8
 from .extractors import Extractor
 
 BATCH_SIZE = 32
@@ -41,7 +42,7 @@ def as_pixels(images: Any, shape: Sequence[int]) -> Tensor:
         raise ValueError(
             f"These {images.dtype} images run from {images.min()} to {images.max()}; give uint8 or [0, 1]."
         )
-    return images.float().mul(255).round().byte().cpu()
+    return to_uint8(images.float()).cpu()
 
 
 def own_share(count: int) -> range:

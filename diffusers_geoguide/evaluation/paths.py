@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..checks import check_count, check_number
 from ..models.denoiser import NetworkDenoiser, data_units, sample_shape
-from ..pipelines.batch import default_batch_size
+from ..pipelines.batch import BACKWARD_COST, default_batch_size
 from ..pipelines.loading import Base, load_base
 from ..process import PURE_NOISE, Level, denoised_to_score, sigma_to_time, signal_scale
 
@@ -49,7 +49,7 @@ class _ScoreField:
             )
         offset, scale = data_units(unet)
         self.samples, self.log_scale = ((values - offset) / scale).float(), scale.log().expand(shape).sum().item()
-        self.batch_size = default_batch_size(shape, self.device) if batch_size is None else batch_size
+        self.batch_size = default_batch_size(shape, self.device, BACKWARD_COST) if batch_size is None else batch_size
         check_count("batch_size", self.batch_size)
 
     def batches(self) -> Iterator[Tensor]:

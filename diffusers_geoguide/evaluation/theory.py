@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from ..checks import check_count, check_number
-from ..models.mixture import check_basis
+from ..models.mixture import check_basis, check_covariance
 
 MAX_TRANSPORT_PAIRS = 10**8
 DISTANCES_AT_ONCE = 2**24
+
+
+def _floats(values: Any) -> Tensor:
+    return torch.as_tensor(values) * 1.0
 
 
 def noisy_manifold_radius(time: float, size: int, rank: int) -> float:
@@ -21,22 +25,27 @@ def noisy_manifold_radius(time: float, size: int, rank: int) -> float:
     return math.sqrt((size - rank) * -math.expm1(-2 * time))
 
 
-def split_score(score: Tensor, basis: Any) -> tuple[Tensor, Tensor]:
+def split_score(score: Any, basis: Any) -> tuple[Tensor, Tensor]:
     """Equation 7: the parts of `score`, or of any `[..., size]`, parallel and normal to the subspace of `basis`."""
+    score = _floats(score)
     basis = check_basis(basis).to(score)
     parallel = score @ basis @ basis.T
     return parallel, score - parallel
 
 
-def distance_to_subspace(state: Tensor, basis: Any) -> Tensor:
+def distance_to_subspace(state: Any, basis: Any) -> Tensor:
     """`|P x|`, from `[..., size]` to `[...]`. `basis` is `[size, rank]`, with orthonormal columns."""
     return split_score(state, basis)[1].norm(dim=-1)
 
 
-def distance_to_manifold(state: Tensor, points: Tensor, time: float = 0.0) -> Tensor:
+def distance_to_manifold(state: Any, points: Any, time: float = 0.0) -> Tensor:
     """From each row of `state` to a manifold, as it has shrunk by `time`. `points` cover the manifold densely."""
     check_number("time", time)
-    shrunk, rows = math.exp(-time) * points.double(), max(1, DISTANCES_AT_ONCE // len(points))
+    state = _floats(state)
+    shrunk, rows = (
+        math.exp(-time) * _floats(points).to(state.device, torch.float64),
+        max(1, DISTANCES_AT_ONCE // len(points)),
+    )
     return torch.cat([torch.cdist(part, shrunk).amin(1) for part in state.double().split(rows)]).to(state.dtype)
 
 
@@ -78,4 +87,9 @@ def gaussian_wasserstein(samples: Any, mean: Any, covariance: Any) -> float:
     rows = _rows(samples)
     check_count("len(samples)", len(rows), low=2)
     mean, covariance = (torch.as_tensor(part).to(rows) for part in (mean, covariance))
+    if mean.shape != rows.shape[1:] or covariance.shape != 2 * mean.shape:
+        raise ValueError(
+            f"For samples of {rows.shape[1]} values, `mean` must be a vector and `covariance` a matrix of that size."
+        )
+    check_covariance(covariance)
     return float(ot.gaussian.bures_wasserstein_distance(mean, rows.mean(0), covariance, torch.atleast_2d(rows.T.cov())))

@@ -13,15 +13,16 @@ from ..pipelines.saving import SavedPipeline
 
 
 def record_trajectories(pipeline: SavedPipeline, *arguments: Any, **options: Any) -> Tensor:
-    """Call `pipeline`, and return each state that its denoiser read and then the samples: `[steps + 1, batch, ...]`.
+    """Call `pipeline`, and return the state at each level and then the samples: `[steps + 1, batch, ...]`.
 
     The call is one batch. Vectors are in the data's units, and images in the denoiser's.
     """
     states: list[Tensor] = []
+    timesteps: list[float] = []
 
     def record(module: torch.nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        # Some guidance asks about one state several times.
-        if not (states and torch.equal(states[-1], inputs[0].float())):
+        timesteps.append(inputs[1].flatten()[0].item())
+        if timesteps[-2:-1] != timesteps[-1:]:  # Some guidance asks about one state several times.
             states.append(inputs[0].detach().float())
 
     with pipeline.unet.register_forward_pre_hook(record):

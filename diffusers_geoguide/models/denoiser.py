@@ -50,6 +50,8 @@ class NetworkDenoiser:
     """
 
     def __init__(self, unet: ModelMixin, scheduler: SchedulerMixin, **conditions: Any) -> None:
+        if hasattr(unet, "check_scheduler"):
+            unet.check_scheduler(scheduler)
         self.unet, self.scheduler, self.conditions, self.dtype = unet, scheduler, conditions, unet.dtype
         self.prediction_type = scheduler.config["prediction_type"]
         self.trained_lambda = scheduler.config.get("trained_lambda", 0.0)

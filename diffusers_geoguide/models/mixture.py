@@ -3,12 +3,15 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
-from diffusers import ConfigMixin, ModelMixin
+from diffusers import ConfigMixin, ModelMixin, SchedulerMixin
 from diffusers.configuration_utils import register_to_config
 from diffusers.models.unets.unet_2d import UNet2DOutput
+from numpy.typing import NDArray
 from scipy.linalg import orth
 from scipy.stats import truncnorm
 from torch import Tensor
@@ -16,7 +19,7 @@ from torch.special import log_ndtr, ndtr, ndtri
 
 from ..checks import check_count, check_number
 from ..formats import FORMAT_VERSION, check_format_version
-from ..process import per_sample, signal_scale, time_to_sigma
+from ..process import NoiseSchedule, per_sample, signal_scale, time_to_sigma
 from ..schedulers.ou import OUFlowScheduler
 from .subspaces import ClassSubspaces
 
@@ -24,7 +27,12 @@ MAX_SIZE = 2048
 
 
 def _double(values: Any) -> Tensor:
-    return torch.as_tensor(values, dtype=torch.float64)
+    return torch.as_tensor(values, dtype=torch.float64, device="cpu")
+
+
+@cache
+def _levels() -> NDArray:
+    return OUFlowScheduler().schedule.sigmas
 
 
 def _log_mass(centre: Tensor, spread: Tensor, radius: float) -> Tensor:
@@ -43,6 +51,15 @@ def check_basis(basis: Any) -> Tensor:
             "not. Take `torch.linalg.qr(basis).Q`."
         )
     return basis
+
+
+def check_covariance(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues and eigenvectors of `[..., size, size]`, if they are covariances."""
+    variances, axes = torch.linalg.eigh(matrices.nan_to_num(0, 0, 0))
+    symmetric = torch.allclose(matrices, matrices.mT, atol=1e-6) and matrices.isfinite().all()
+    if not symmetric or variances.min() < -1e-6 * variances.max():
+        raise ValueError("A covariance must be finite, symmetric and positive semi-definite.")
+    return variances, axes
 
 
 class ExactMixture(ModelMixin, ConfigMixin):
@@ -76,7 +93,7 @@ class ExactMixture(ModelMixin, ConfigMixin):
         self.register_buffer("axes", torch.eye(size).repeat(num_classes, 1, 1))
         for name in "means", "variances", "blurs":
             self.register_buffer(name, torch.zeros(num_classes, size))
-        levels = torch.from_numpy(self.make_scheduler().schedule.sigmas)
+        levels = torch.from_numpy(_levels())
         self.register_buffer("log_sigmas", levels.log().float(), persistent=False)
 
     @property
@@ -108,11 +125,7 @@ class ExactMixture(ModelMixin, ConfigMixin):
                 f"`covariances` has shape {tuple(covariances.shape)}; give a number, {(size, size)} or "
                 f"{(classes, size, size)}."
             )
-        matrices = covariances if covariances.ndim else covariances * torch.eye(size)
-        symmetric = torch.allclose(matrices, matrices.mT, atol=1e-6) and matrices.isfinite().all()
-        variances, axes = torch.linalg.eigh(matrices.nan_to_num())
-        if not symmetric or variances.min() < -1e-6 * variances.max():
-            raise ValueError("`covariances` must be finite, symmetric and positive semi-definite.")
+        variances, axes = check_covariance(covariances if covariances.ndim else covariances * torch.eye(size))
         mixture.means[:], mixture.axes[:], mixture.variances[:] = means, axes, variances.clamp(min=0)
         return mixture._weighted(weights)
 
@@ -144,8 +157,8 @@ class ExactMixture(ModelMixin, ConfigMixin):
             check_number(name, value)
         if radius is not None and not (radius and std):
             raise ValueError(f"`radius` is {radius} and `std` is {std}; to truncate, both must be positive.")
-        mixture = cls(len(matrices), len(matrices[0]), 0 if radius is None else max(ranks), radius)
-        span = _double(orth(torch.cat(matrices, dim=1).cpu().numpy(), rcond=1e-5))
+        mixture = cls(len(matrices), len(matrices[0]), 0 if radius is None else max(ranks), radius and float(radius))
+        span = _double(orth(torch.cat(matrices, dim=1).numpy(), rcond=1e-5))
         mixture.blurs[:, : span.shape[1]] = mollification**2
         for index, (basis, centre) in enumerate(zip(matrices, offsets, strict=True)):
             # The class's own directions, then the rest of the span, then all others.
@@ -173,23 +186,45 @@ class ExactMixture(ModelMixin, ConfigMixin):
         check_count("label", label, low=0, high=self.config.num_classes - 1)
         return label
 
-    def log_density(self, state: Tensor, time: float, label: int | None = None) -> Tensor:
+    def _states(self, state: Any, time: float) -> Tensor:
+        check_number("time", time)
+        state = torch.as_tensor(state).to(self.device, torch.float64)
+        if state.shape[1:] != (self.config.size,):
+            raise ValueError(f"`state` has shape {tuple(state.shape)}; it must be (batch, {self.config.size}).")
+        if not time and not (self.variances + self.blurs).all():
+            raise ValueError("These classes have no density at time 0. Take a later time, or a blur of full rank.")
+        return state
+
+    def log_density(self, state: Any, time: float, label: int | None = None) -> Tensor:
         """`log p_t` of the OU state, `[batch, size]` to `[batch]`, or that of one class. It is differentiable."""
-        sigma = time_to_sigma(time)
-        joint = self._joint(state.double() / signal_scale(sigma), sigma) + self.config.size * time
+        state, sigma = self._states(state, time), time_to_sigma(time)
+        joint = self._joint(state / signal_scale(sigma), sigma) + self.config.size * time
         return joint.logsumexp(1) if label is None else joint[:, self._label(label)] - self.shares[label].log()
 
-    def score(self, state: Tensor, time: float, label: int | None = None) -> Tensor:
+    def score(self, state: Any, time: float, label: int | None = None) -> Tensor:
         """The gradient of `log_density`."""
-        return torch.func.grad(lambda state: self.log_density(state, time, label).sum())(state.double())
+        return torch.func.grad(lambda state: self.log_density(state, time, label).sum())(self._states(state, time))
 
-    def hessian(self, state: Tensor, time: float) -> Tensor:
-        """Of `log_density`, `[batch, size, size]`."""
-        return torch.func.jacrev(lambda state: self.score(state, time).sum(0))(state.double()).movedim(1, 0)
+    def hessian(self, state: Any, time: float) -> Tensor:
+        """Of `log_density`, `[batch, size, size]`. If truncated, it loses accuracy 1,000 noise widths from the data."""
+        state = self._states(state, time)
+        return torch.func.jacrev(lambda state: self.score(state, time).sum(0))(state).movedim(1, 0)
+
+    def check_scheduler(self, scheduler: SchedulerMixin) -> None:
+        """A network's clock is learned, but this one's is fixed, so another would give wrong samples in silence."""
+        config, sigmas = scheduler.config, NoiseSchedule(scheduler.alphas_cumprod).sigmas
+        if config.prediction_type != "sample" or config.get("trained_lambda") or not np.array_equal(sigmas, _levels()):
+            raise ValueError(
+                "An exact mixture predicts the sample, on DDPM's default betas and with no `trained_lambda`. Use its "
+                "`make_scheduler`, and leave those options out."
+            )
 
     def forward(self, sample: Tensor, timestep: Tensor | float, class_labels: Tensor | None = None) -> UNet2DOutput:
         """The denoised estimate of the state `sample`, on the clock of `make_scheduler`, by Tweedie's formula."""
-        timesteps, levels = per_sample(_double(timestep).to(sample.device), sample), self.log_sigmas.double()
+        timesteps, levels = (
+            per_sample(torch.as_tensor(timestep).to(sample.device, torch.float64), sample),
+            self.log_sigmas.double(),
+        )
         below = timesteps.long().clamp(0, len(levels) - 2)
         sigma = levels[below].lerp(levels[below + 1], timesteps - below).exp()
         x = sample.double() / signal_scale(sigma)
@@ -203,9 +238,10 @@ class ExactMixture(ModelMixin, ConfigMixin):
     def sample(self, count: int, label: int | None = None, generator: torch.Generator | None = None) -> Tensor:
         """`[count, size]`, of one class or of all. Mixtures that differ only in their blur share a seed's draws."""
         check_count("count", count)
-        labels = torch.multinomial(self.shares.cpu(), count, replacement=True, generator=generator)
+        place = "cpu" if generator is None else generator.device
+        labels = torch.multinomial(self.shares.to(place), count, replacement=True, generator=generator)
         labels = (labels if label is None else labels.fill_(self._label(label))).to(self.device)
-        own, blur = torch.randn(2, count, self.config.size, generator=generator).to(self.device, torch.float64)
+        own, blur = torch.randn(2, count, self.config.size, generator=generator, device=place).to(self.device).double()
         spreads = self.variances.double().sqrt()[labels]
         if self.config.num_truncated:
             own = ndtri(0.5 + (ndtr(own) - 0.5) * torch.erf(self.config.radius / spreads / math.sqrt(2)))

@@ -18,7 +18,7 @@ from ..guidance.target import Classes, Labels, Target
 from ..models.denoiser import NetworkDenoiser, sample_shape
 from ..models.scales import DataScales
 from ..process import Level
-from .batch import OUTPUT_TYPES, batches, draw_noise, to_output
+from .batched import Progress
 from .loop import sample
 from .planning import plan_levels
 from .saving import SavedPipeline
@@ -144,33 +144,24 @@ class GuidedPipeline(SavedPipeline):
             guidance_interval: `(low, high)`, the noise levels outside which nothing guides.
             guidance_rescale: From 0 to 1, how far each guided estimate returns to the unguided one's contrast.
             max_batch_size: How many images to make at once; by default `default_batch_size`, which bounds the memory.
-                The callback sees each batch in turn.
+                The callback, and a universal pipeline's loss, see each batch in turn.
         """
         device = self._execution_device
         method, steps = self.check_call(method, num_inference_steps)
         eta = to_builtin(eta)
-        check_choice("output_type", output_type, OUTPUT_TYPES)
         check_count("num_images_per_label", num_images_per_label)
         check_number("eta", eta)
         check_number("guidance_rescale", guidance_rescale, high=1)
         target = self.classes.target(class_label, negative_label, num_images_per_label, device)
-        size = self.default_batch_size if max_batch_size is None else max_batch_size
-        check_count("max_batch_size", size)
         if guidance_interval is not None:
             check_interval("guidance_interval", guidance_interval)
-        noise, parts = draw_noise(self.unet, len(target), latents, generator, device), []
         callback = partial(callback_on_step_end, self) if callback_on_step_end else None
 
-        for rows, generators in batches(len(target), generator, size):
+        def sample_batch(rows: slice, noise: Tensor, generator: Any, progress: Progress) -> Tensor:
             levels, start, terms = self._prepare(target[rows], float(eta), method, steps)
-            guidance = Rescaled(terms, guidance_rescale) if guidance_rescale else Combined(terms)
-            steered = Combined(
-                [*start, guidance if guidance_interval is None else Interval(guidance, *guidance_interval)]
-            )
-            denoiser = self._denoiser(len(noise[rows]))
-            parts.append(
-                sample(denoiser, self.scheduler, steered, levels, noise[rows], generators, self.progress_bar, callback)
-            )
-        output = to_output(parts, self.unet, self.vae, output_type, return_dict)
-        self.maybe_free_model_hooks()
-        return output
+            own = Rescaled(terms, guidance_rescale) if guidance_rescale else Combined(terms)
+            guidance = Combined([*start, own if guidance_interval is None else Interval(own, *guidance_interval)])
+            denoiser = self._denoiser(len(noise))
+            return sample(denoiser, self.scheduler, guidance, levels, noise, generator, progress, callback)
+
+        return self._in_batches(sample_batch, len(target), max_batch_size, generator, latents, output_type, return_dict)

@@ -1,7 +1,7 @@
-"""What any pipeline's call does round its loop: the noise it starts from, its batches, and the form of its samples."""
+"""A batch of samples: its size, the noise it starts from, and the forms it is returned in."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,19 +17,14 @@ from ..models.denoiser import data_units, sample_shape
 OUTPUT_TYPES = ("pil", "np", "pt", "latent")
 # On a CPU, a default batch holds about this many values: 32 images of 32x32 in colour.
 BATCH_VALUES, ACCELERATOR_GAIN, MAX_IMAGES = 32 * 3 * 32 * 32, 8, 256
+# A gradient keeps the denoiser's activations: those up to its last tap, or all of them.
+TAPPED_COST, BACKWARD_COST = 4, 8
 
 
 def default_batch_size(shape: Sequence[int], device: torch.device, cost: int = 1) -> int:
     """`cost` is the memory of a sample, over that of a plain forward pass."""
     size = BATCH_VALUES * (1 if device.type == "cpu" else ACCELERATOR_GAIN) // (math.prod(shape) * cost)
     return max(1, size if len(shape) == 1 else min(size, MAX_IMAGES))
-
-
-def batches(count: int, generator: Any, size: int) -> Iterator[tuple[slice, Any]]:
-    """The rows of each batch, and their generators."""
-    for start in range(0, count, size):
-        rows = slice(start, start + size)
-        yield rows, generator[rows] if isinstance(generator, list) else generator
 
 
 def draw_noise(unet: ModelMixin, count: int, latents: Tensor | None, generator: Any, device: torch.device) -> Tensor:
@@ -41,6 +36,11 @@ def draw_noise(unet: ModelMixin, count: int, latents: Tensor | None, generator: 
     if latents.shape != shape:
         raise ValueError(f"`latents` has shape {tuple(latents.shape)}; this call and this base need {shape}.")
     return latents.to(device, torch.float32)
+
+
+def to_uint8(images: Tensor) -> Tensor:
+    """From [0, 1]."""
+    return images.mul(255).round().byte()
 
 
 def _convert(samples: Tensor, unet: ModelMixin, output_type: str) -> Any:

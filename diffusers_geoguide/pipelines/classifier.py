@@ -15,7 +15,6 @@ from ..models.manifold_net import ManifoldNet
 from ..models.subspaces import ClassSubspaces
 from ..process import PURE_NOISE
 from .fitted import FittedPipeline
-from .gegm import GeGMPipeline
 from .settings import Settings
 
 
@@ -46,10 +45,6 @@ class ClassifierGuidancePipeline(FittedPipeline):
             subspaces=subspaces,
             classifier=classifier,
         )
-
-    @property
-    def memory_cost(self) -> int:  # type: ignore[override]
-        return GeGMPipeline.memory_cost if "taps" in self.classifier.config else 1
 
     def _default_settings(self) -> Settings:
         settings = super()._default_settings()

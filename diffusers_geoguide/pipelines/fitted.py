@@ -12,7 +12,12 @@ from ..models.manifold_net import FeatureManifoldNet
 from ..models.scales import DataScales
 from ..process import Level
 from .base import GuidedPipeline
+from .batch import TAPPED_COST
 from .planning import plan_from_gaussian
+
+
+def _reads_features(components: dict[str, Any]) -> bool:
+    return any(isinstance(part, FeatureManifoldNet) for part in components.values())
 
 
 class FittedPipeline(GuidedPipeline):
@@ -22,7 +27,7 @@ class FittedPipeline(GuidedPipeline):
             raise ValueError(f"The guidance was fitted on samples of shape {fitted}, and this base makes {given}.")
         record = (components["subspaces"].config.fitted_on or {}).get("base")
         # Such a net would misread any other denoiser's activations.
-        if record and any(isinstance(part, FeatureManifoldNet) for part in components.values()):
+        if record and _reads_features(components):
             check_base(record, components["unet"], components["vae"])
         elif record and (record["autoencoder"] is None) != (components["vae"] is None):
             raise ValueError(f"The guidance was fitted with{'out' * (record['autoencoder'] is None)} an autoencoder.")
@@ -33,6 +38,10 @@ class FittedPipeline(GuidedPipeline):
         config = self.subspaces.config
         unfitted = frozenset(index for index, count in enumerate(config.class_counts) if not count)
         return Classes(config.class_names, unfitted, config.attributes or ())
+
+    @property
+    def memory_cost(self) -> int:
+        return TAPPED_COST if _reads_features(self.components) else 1
 
     def _scales(self) -> DataScales:
         return DataScales.from_subspaces(self.subspaces)

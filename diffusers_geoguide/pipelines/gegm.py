@@ -21,7 +21,6 @@ class GeGMPipeline(FittedPipeline):
     """Guides linearly at high noise, then along the normal of a learned class manifold. Made by `fit_gegm`."""
 
     methods = ("unit_normal", "equation_16")
-    memory_cost = 4
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..checks import check_count
+from .batch import to_uint8
 
 
 def derive_seed(seed: int, index: int) -> int:
@@ -61,5 +62,5 @@ def generate(
             generators = [image_generator(seed, index) for index in batch]
             wanted = [labels[i] for i in batch] if guided else len(batch)
             images = pipeline(wanted, generator=generators, output_type="pt", **call_options)[0]
-            yield images.cpu() if images.ndim == 2 else images.mul(255).round().byte().cpu()
+            yield images.cpu() if images.ndim == 2 else to_uint8(images).cpu()
             bar.update(len(batch))

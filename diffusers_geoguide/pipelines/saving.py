@@ -9,10 +9,9 @@ import torch
 from diffusers import DiffusionPipeline
 
 from ..checks import check_choice
-from ..models.autoencoder import image_shape
 from . import registry
 from .bases import by_role, check_components, list_components
-from .batch import default_batch_size
+from .batched import BatchedPipeline
 from .cards import write_card
 from .hub import Location, fetch, open_repository, push_folder, read_index
 from .layout import (
@@ -35,27 +34,13 @@ SAVE_OPTIONS = ("variant", "safe_serialization", "max_shard_size")
 PUSH_OPTIONS = ("private", "token", "commit_message", "create_pr")
 
 
-class SavedPipeline(DiffusionPipeline):
+class SavedPipeline(BatchedPipeline):
     """A `DiffusionPipeline` whose files do not depend on this package's inner layout, and hold no pickles."""
 
-    vae: Any = None
     model_cpu_offload_seq = "unet->vae"
     _optional_components: ClassVar = ["vae"]
     # These are small, and are read at every step.
     _exclude_from_cpu_offload: ClassVar = ["subspaces", "manifold_net", "classifier"]
-
-    # The memory of a sample, over that of a plain forward pass. A gradient keeps the denoiser's activations.
-    memory_cost = 1
-
-    @property
-    def default_batch_size(self) -> int:
-        """How many samples a call makes at once, unless it is given a `max_batch_size`."""
-        return default_batch_size(self.image_shape, self._execution_device, self.memory_cost)
-
-    @property
-    def image_shape(self) -> tuple[int, ...]:
-        """`(channels, height, width)` of the images that a call returns, or `(size,)` of its vectors."""
-        return image_shape(self.unet, self.vae)
 
     def register_to_config(self, **entries: Any) -> None:
         """Record our components under the package's name, where diffusers would record their module's."""

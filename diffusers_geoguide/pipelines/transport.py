@@ -6,6 +6,7 @@ from diffusers import ModelMixin, SchedulerMixin
 from torch import Tensor
 
 from ..formats import FORMAT_VERSION
+from .batched import Progress
 from .unguided import LabelFreePipeline
 
 
@@ -17,11 +18,11 @@ class TransportPipeline(LabelFreePipeline):
     def __init__(self, unet: ModelMixin, scheduler: SchedulerMixin, format_version: int = FORMAT_VERSION) -> None:
         super().__init__(format_version, unet=unet, scheduler=scheduler)
 
-    def _sample(self, noise: Tensor, steps: int, generator: Any) -> Tensor:
+    def _sample(self, noise: Tensor, steps: int, generator: Any, progress: Progress) -> Tensor:
         self.scheduler.set_timesteps(steps)
         state, dtype, timesteps = noise, self.unet.dtype, self.scheduler.timesteps
         # The scheduler reads the host's copy of each timestep, and so never waits for the device.
-        for index, timestep in enumerate(self.progress_bar(timesteps.to(noise.device))):
+        for index, timestep in enumerate(progress(timesteps.to(noise.device))):
             output = self.unet(state.to(dtype), timestep).sample.float()
             state = self.scheduler.step(output, timesteps[index], state, generator=generator).prev_sample
         if not state.isfinite().all():

@@ -6,13 +6,13 @@ import torch
 from diffusers import ImagePipelineOutput, ModelMixin, SchedulerMixin
 from torch import Tensor
 
-from ..checks import check_choice, check_count
+from ..checks import check_count
 from ..formats import FORMAT_VERSION, check_format_version
 from ..guidance.base import Combined
 from ..models.denoiser import NetworkDenoiser
 from ..models.scales import DataScales
 from ..models.subspaces import ClassSubspaces
-from .batch import OUTPUT_TYPES, batches, draw_noise, to_output
+from .batched import Progress
 from .loop import sample
 from .planning import plan_from_gaussian
 from .saving import SavedPipeline
@@ -30,7 +30,7 @@ class LabelFreePipeline(SavedPipeline):
         self.register_modules(**components)
         self.register_to_config(format_version=FORMAT_VERSION)
 
-    def _sample(self, noise: Tensor, steps: int, generator: Any) -> Tensor:
+    def _sample(self, noise: Tensor, steps: int, generator: Any, progress: Progress) -> Tensor:
         raise NotImplementedError
 
     @torch.no_grad()
@@ -49,14 +49,11 @@ class LabelFreePipeline(SavedPipeline):
         steps = self.default_steps if num_inference_steps is None else num_inference_steps
         check_count("batch_size", batch_size)
         check_count("num_inference_steps", steps, high=self.scheduler.config.num_train_timesteps)
-        check_choice("output_type", output_type, OUTPUT_TYPES)
-        size = self.default_batch_size if max_batch_size is None else max_batch_size
-        check_count("max_batch_size", size)
-        noise = draw_noise(self.unet, batch_size, latents, generator, self._execution_device)
-        parts = [self._sample(noise[rows], steps, own) for rows, own in batches(batch_size, generator, size)]
-        output = to_output(parts, self.unet, self.vae, output_type, return_dict)
-        self.maybe_free_model_hooks()
-        return output
+
+        def sample_batch(rows: slice, noise: Tensor, generator: Any, progress: Progress) -> Tensor:
+            return self._sample(noise, steps, generator, progress)
+
+        return self._in_batches(sample_batch, batch_size, max_batch_size, generator, latents, output_type, return_dict)
 
 
 class UnguidedPipeline(LabelFreePipeline):
@@ -74,8 +71,8 @@ class UnguidedPipeline(LabelFreePipeline):
     ) -> None:
         super().__init__(format_version, unet=unet, vae=vae, scheduler=scheduler, subspaces=subspaces)
 
-    def _sample(self, noise: Tensor, steps: int, generator: Any) -> Tensor:
+    def _sample(self, noise: Tensor, steps: int, generator: Any, progress: Progress) -> Tensor:
         settings = Settings.from_scales(DataScales.from_subspaces(self.subspaces), "")
         levels, start = plan_from_gaussian(self.scheduler, self.subspaces, settings, steps, noise.device, unguided=True)
         denoiser = NetworkDenoiser(self.unet, self.scheduler)
-        return sample(denoiser, self.scheduler, Combined(start), levels, noise, generator, self.progress_bar)
+        return sample(denoiser, self.scheduler, Combined(start), levels, noise, generator, progress)

@@ -14,6 +14,7 @@ from ..guidance.target import Classes, Target
 from ..guidance.universal import Loss, estimate_potential, state_potential
 from ..models.denoiser import sample_shape
 from .base import GuidedPipeline
+from .batch import BACKWARD_COST
 from .settings import Settings
 
 
@@ -21,11 +22,10 @@ class UniversalGuidancePipeline(GuidedPipeline):
     """Guides down any differentiable `loss(samples, class_ids)`, which you set as `pipeline.loss`.
 
     `id2label` names the ids that the loss understands. Without it there is one class, `0`. The loss is code, so it is
-    not saved.
+    not saved. It sees one batch at a time, so look up what differs between images by `class_ids`.
     """
 
     methods = ("unit_normal", "appendix_d3")
-    memory_cost = 8
     loss: Loss | None = None
 
     def __init__(
@@ -47,6 +47,10 @@ class UniversalGuidancePipeline(GuidedPipeline):
     @property
     def classes(self) -> Classes:
         return self._classes
+
+    @property
+    def memory_cost(self) -> int:
+        return BACKWARD_COST
 
     @classmethod
     def from_pipe(cls, pipeline: DiffusionPipeline, **kwargs: Any) -> Self:

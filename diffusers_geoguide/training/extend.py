@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from accelerate.utils import broadcast
 
+from ..checks import check_count
 from ..data.labelled import LabelledImages, load_labelled_images
 from ..data.samples import Samples
 from ..data.sources import Source, source_name
@@ -24,7 +25,7 @@ from .nets import NetFit
 from .own_samples import affordable
 from .recipes import model_arguments
 from .run import Run
-from .subspaces import extend_subspaces
+from .subspaces import class_limit, extend_subspaces
 
 # The old net is only tuned, at a rate and a decay that leave what it knows in place.
 TUNING_DEFAULTS = {"max_train_steps": 400, "learning_rate": 1e-3, "weight_decay": 0.1}
@@ -46,6 +47,8 @@ def _read_new(source: Source, old: FittedPipeline, options: NetOptions) -> Label
     if known := [name for name in added if name in classes.available]:
         raise ValueError(f"The guidance has {known} already. Give only new classes, or fit anew on all of them.")
     names = list(dict.fromkeys([*classes.names, *added]))
+    config = old.subspaces.config
+    check_count("the number of classes", len(names), high=class_limit(config.sample_shape, config.rank))
     ids = torch.tensor([names.index(name) for name in added])
     return replace(images, labels=ids[labels], class_names=names, attributes=list(classes.attributes))
 

@@ -11,28 +11,29 @@ from ..data.labelled import LabelledImages
 from ..data.samples import Samples
 from ..models.subspaces import ClassSubspaces
 
-BATCH_VALUES = 2**22
+VALUES_AT_ONCE = 2**22
 POWER_ITERATIONS = 3
 OVERSAMPLING = 32
-# Of the basis and the class means together: 1 GiB in float32. A fit holds about five copies.
+# Of the basis, and each class's mean and axes, together: 1 GiB in float32. A fit holds about five copies.
 MAX_VALUES = 2**28
 
 
 def class_limit(shape: Sequence[int], rank: int) -> int:
     """How many classes of samples of `shape` can be fitted. Raises if not even two can."""
     size = math.prod(shape)
-    limit = MAX_VALUES // size - min(rank, size)
+    rank = min(rank, size)
+    limit = (MAX_VALUES - size * rank) // (size + rank**2)
     if limit < 2:
         raise ValueError(
-            f"Samples of shape {tuple(shape)} leave room for {MAX_VALUES // size} directions and classes together, "
-            f"and `rank` is {rank}. Lower it, or use a latent base."
+            f"Samples of shape {tuple(shape)} are too large for a `rank` of {rank}: the two may multiply to just under "
+            f"{MAX_VALUES:,}. Lower `rank`, or use a latent base."
         )
     return limit
 
 
 def _batches(images: LabelledImages, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
     """Flattened samples and their labels."""
-    for indices in torch.arange(len(images)).split(max(32, BATCH_VALUES // math.prod(images.shape))):
+    for indices in torch.arange(len(images)).split(max(32, VALUES_AT_ONCE // math.prod(images.shape))):
         yield images.samples(indices, device).flatten(1), images.labels[indices].to(device)
 
 

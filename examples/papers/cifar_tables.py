@@ -1,6 +1,7 @@
 """Geometric guidance, Tables 1 and 2 and Figures 1 to 3, from the runs that examples/benchmark.py saves."""
 
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -14,16 +15,23 @@ from diffusers_geoguide.markdown import as_text
 
 BENCHMARK = Path(__file__).parents[1] / "benchmark.py"
 GROUPS = ("headline", "classifier", "eta", "printed")
-# The benchmark's rows that are set beside GeGM: the paper's classifier guidance, and its equations as printed.
-COMPARED = ("classifier as published", "equation")
+# The benchmark's rows that are set beside our GeGM: classifier guidance, and the paper's equations as printed.
+COMPARED = ("classifier", "equation")
 
 
 def _results(study: Study) -> tuple[Path, dict[str, Any]]:
-    folder = study.options.benchmark_dir or study.folder / "benchmark"
-    if not (folder / "results.json").is_file():
-        flags = ["--dataset_name", study.options.cifar10, "--output_dir", folder, "--seed", str(study.options.seed)]
-        subprocess.run([sys.executable, BENCHMARK, *flags, "--no-second_judge", "--groups", *GROUPS], check=True)
+    """Only a folder that was asked for is reused."""
+    options, folder = study.options, study.options.benchmark_dir or study.folder / "cifar10.runs"
+    if options.benchmark_dir is None:
+        flags = {"dataset_name": options.cifar10, "output_dir": folder, "seed": options.seed}
+        flags |= {"num_samples": options.num_samples, "feature_model": options.feature_model}
+        command = [sys.executable, str(BENCHMARK), "--overwrite_output_dir", "--no-second_judge", "--groups", *GROUPS]
+        subprocess.run([*command, *(f"--{k}={v}" for k, v in flags.items() if v is not None)], check=True)
     return folder, json.loads((folder / "results.json").read_bytes())
+
+
+def _kid(scores: dict[str, Any]) -> float:
+    return scores["kid"]["value"] if scores["kid"] else math.nan
 
 
 def _show(scores: dict[str, Any], name: str, spec: str) -> str:
@@ -42,6 +50,7 @@ def cifar10(study: Study) -> None:
     classes = list(sweep[0]["per_class"])
     setting = f"{sweep[0]['accuracy']['count']} images a row against {results['num_reference']} real ones"
     features = as_text(results["features"])
+    study.parts.append("\"GeGM\" is this package's default. The paper's own is the column of equations 16 and 17.")
     for caption, name, spec in (
         (f"Tables 1 and 2: the Fréchet distance on {features} features, with {setting}.", "frechet_distance", ".1f"),
         ("KID, which unlike that distance has no bias at small counts.", "kid", ".3f"),
@@ -60,7 +69,7 @@ def cifar10(study: Study) -> None:
                 run["eta"],
                 _show(run, "accuracy", ".0%"),
                 _show(run, "kid", ".3f"),
-                sum(scores["kid"]["value"] for scores in run["per_class"].values()) / len(classes),
+                sum(map(_kid, run["per_class"].values())) / len(classes),
             )
             for run in sweep
         ],
@@ -69,7 +78,7 @@ def cifar10(study: Study) -> None:
     grid.imshow(Image.open(folder / f"samples-{names.index('GeGM') + 1}.png"))
     grid.set(title="GeGM, not picked", xticks=[], yticks=[])
     for label in classes:
-        curves.semilogy([run["per_class"][label]["kid"]["value"] for run in sweep], "o-", label=label)
+        curves.plot([_kid(run["per_class"][label]) for run in sweep], "o-", label=label)
     curves.set(
         xlabel="eta", title="KID of each class", xticks=range(len(sweep)), xticklabels=[run["eta"] for run in sweep]
     )

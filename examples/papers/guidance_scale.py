@@ -92,7 +92,8 @@ def target(study: Study) -> None:
     axes.set_xscale("symlog", linthresh=1)
     axes.set_xlim(0, None)
     study.table(
-        f"Theorem 11: W1 to the class before mollification, between sets of {len(noise) // 3} samples.",
+        f"Theorem 11: W1 to the class before mollification, between sets of {len(noise) // 3} samples. Only the "
+        "blurred classes meet Assumption III, and their floor is mostly the theorem's term in sigma.",
         ["eta", *CASES],
         zip([*etas, "the exact conditional score", "the class itself"], *columns, strict=True),
     )

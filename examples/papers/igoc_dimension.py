@@ -1,7 +1,7 @@
-"""IGOC, section 8.4: from `N(2, I)` to `N(0, I)`, with the exact score and with Algorithm 1's optimum.
+"""IGOC, section 8.4: from `N(2, I)` to `N(0, I)` in Euler steps, with the exact score and with Algorithm 1's optimum.
 
-The paper does not state its IGOC dynamics. Here they are what Algorithm 1 learns, the score over `1 + lambda`, in the
-reverse SDE with Euler's method. For this target, standard diffusion is then `dX = -X dt + sqrt(2) dW`.
+The section does not state its dynamics. Problem 2 has `dX = u dt + sqrt(2) dW`, and section 6 takes for `u` the learned
+score, which is the true one over `1 + lambda`. For this target that gives `u = -X / (1 + lambda)`.
 """
 
 import math
@@ -24,17 +24,18 @@ SIZES, STEPS, METHODS = (16, 32, 64, 128), (2, 3, 5, 10, 20, 50), {"standard": 0
 
 
 def dimension(study: Study) -> None:
-    count = study.size(200, 2000)
+    count = study.size(500, 4000)
 
     @cache
     def measure(weight: float, size: int, steps: int, seed: int) -> dict[str, float]:
         normal, generator = ExactMixture.gaussians(torch.zeros(1, size), 1.0), study.generator(seed)
-        scheduler = normal.make_scheduler(OUSDEScheduler, solver="euler", T=T, fisher_lambda=weight)
+        # The reverse SDE's drift is `X + 2 score`, which this shrink makes equal to `u`.
+        scheduler = normal.make_scheduler(OUSDEScheduler, solver="euler", T=T, fisher_lambda=weight / (2 + weight))
         call = {"latents": START + torch.randn(count, size, generator=generator), "generator": generator}
         pipeline = study.ready(UniversalGuidancePipeline(normal, scheduler))
         paths = record_trajectories(pipeline, [0] * count, eta=0, num_inference_steps=steps, **call)
         # The coordinates are independent and alike, so they are pooled.
-        ends, rate = paths[-1].reshape(-1, 1), 2 / (1 + weight) - 1
+        ends, rate = paths[-1].reshape(-1, 1), 1 / (1 + weight)
         limit = [START * math.exp(-rate * T)], [[1 / rate + (1 - 1 / rate) * math.exp(-2 * rate * T)]]
         error = math.sqrt(size) * gaussian_wasserstein(ends, [0.0], [[1.0]])
         return {
@@ -62,7 +63,8 @@ def dimension(study: Study) -> None:
         ["W2", "rate", "energy"],
     )
     by_steps = table(
-        "Figure 3, at d = 64. The step error is W2 to the same dynamics in continuous time.",
+        "Figure 3, at d = 64. The step error is W2 to the same dynamics in continuous time, and includes sampling "
+        f"noise of about {count**-0.5:.2g}.",
         "steps",
         STEPS,
         ["W2", "step error"],

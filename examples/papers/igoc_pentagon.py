@@ -87,7 +87,8 @@ def pentagon(study: Study) -> None:
         f"W2 between {count} samples and real ones, over {seeds} training seeds. "
         f"Two real sets give {mean(floors):.3g}. "
         f"Diffusion rows take Euler steps of the probability flow from T = {T:g} unless they say otherwise, and IGOC "
-        f"has lambda {LAMBDA}. The length is that of the samples' own distribution over {PATH_STEPS} steps.",
+        f"has lambda {LAMBDA}. The length is the standard one, not the paper's equation 1, of the samples' own "
+        f"distribution over {PATH_STEPS} steps. A path that ends short of the data is shorter.",
         ["method", *(f"{steps} steps" for steps in STEPS), "Fisher-Rao length"],
         [(name, *map(mean, zip(*rows, strict=True))) for name, rows in figures.items()],
     )

@@ -103,14 +103,14 @@ def mollification(study: Study) -> None:
             upper.append(wasserstein(plain, blurred))
         rows.append((sigma, mean(lower), mean(upper), sigma * math.sqrt(4)))
     study.table(
-        f"Proposition 5, with d = 4 in D = 16. W1 is between {count} samples and their own blurred copies, which "
-        "overestimates it slightly. Intervals are over seeds.",
-        ["sigma", "lower bound", "W1", "`sigma sqrt(d)`"],
+        f"Proposition 5, with d = 4 in D = 16. W1 lies between the mean distance from the classes' planes, and "
+        f"its value for {count} samples and their own blurred copies. Intervals are over seeds.",
+        ["sigma", "W1 at least", "W1 at most", "`sigma sqrt(d)`"],
         rows,
     )
     axes = study.panels(1)
     axes.loglog(sigmas, [row[3] for row in rows], "k--", label="the paper's bound")
-    axes.loglog(sigmas, [row[2].value for row in rows], "o-", label="measured")
+    axes.fill_between(sigmas, [row[1].value for row in rows], [row[2].value for row in rows], label="measured range")
     axes.set(xlabel="sigma", ylabel="W1")
 
 
@@ -124,7 +124,7 @@ def _probes(study: Study, size: int, reach: float) -> Tensor:
 def _curvatures(study: Study, mixture: ExactMixture, time: float) -> tuple[float, float]:
     """The least eigenvalue of `-hessian(log p_t)` at any probe, and the largest in size."""
     probes = torch.cat([_probes(study, mixture.config.size, reach) for reach in (2.0, 30.0)])
-    values = torch.linalg.eigvalsh(-mixture.hessian(probes, time))
+    values = torch.linalg.eigvalsh(-mixture.hessian(probes, time).cpu())
     return values.min().item(), values.abs().max().item()
 
 

@@ -35,10 +35,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--cifar10", default="uoft-cs/cifar10", help="the data of `cifar10`")
     parser.add_argument("--benchmark_dir", type=Path, help="what examples/benchmark.py wrote, for `cifar10` to reuse")
-    images = parser.add_argument_group("`lambdas`")
+    parser.add_argument("--feature_model", help="as in `geoguide evaluate`; by default `lambdas` uses the pixels")
+    parser.add_argument("--num_samples", type=int, help="the images in each row of `lambdas` and `cifar10`")
+    images = parser.add_argument_group("the training of `lambdas`")
     images.add_argument("--dataset_name", default="sklearn:digits")
-    images.add_argument("--feature_model", help="as in `geoguide evaluate`; by default the pixels themselves")
-    for name in "max_train_steps", "train_batch_size", "model_width", "num_samples", "num_seeds":
+    for name in "max_train_steps", "train_batch_size", "model_width", "num_seeds":
         images.add_argument(f"--{name}", type=int)
     args = parser.parse_args()
 

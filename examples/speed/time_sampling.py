@@ -31,14 +31,16 @@ def steps(dataset: str, scratch: Path) -> Iterator[Row]:
     pipelines = {"linear": _quiet(LinearGuidancePipeline.from_pipe(gegm)), "GeGM": gegm}
     for batch, rounds in (1, 20), (32, 4):
         calls = {
-            f"{name}, {STEPS} steps, batch {batch}": partial(
+            f"{name}, {STEPS} steps, a request for {batch}": partial(
                 pipeline, [index % 10 for index in range(batch)], num_inference_steps=STEPS
             )
             for name, pipeline in pipelines.items()
         }
         for call in calls.values():  # Each batch size chooses its kernels on first use.
             call(num_inference_steps=2)
-        yield from side_by_side(rounds, f"{STEPS} bare calls", partial(_bare, gegm.unet, batch), calls)
+        yield from side_by_side(
+            rounds, f"{STEPS} bare calls on a batch of {batch}", partial(_bare, gegm.unet, batch), calls
+        )
 
 
 def _solve(scheduler: Any, state: torch.Tensor) -> None:
@@ -58,23 +60,25 @@ def scheduler(dataset: str, scratch: Path) -> Iterator[Row]:
         )
 
 
-def _request(name: str, count: int, eta: float, light: bool = False) -> Callable[[], Any]:
+def _request(name: str, count: int, eta: float, at_once: int | None = None, light: bool = False) -> Callable[[], Any]:
     pipeline = load_example(name)
     if light:
         pipeline = pipeline.from_pipe(pipeline, unet=light_base(32).unet)
-    return partial(_quiet(pipeline), 0, eta, num_images_per_label=count, num_inference_steps=2 if light else 4)
+    call = {"num_images_per_label": count, "num_inference_steps": 2 if light else 4, "max_batch_size": at_once}
+    return partial(_quiet(pipeline), 0, eta, **call)
 
 
 def memory(dataset: str, scratch: Path) -> Iterator[Row]:
     for count in 1, 8, 32:
-        guided, plain = (
-            in_fresh_process(_request, *case).resident for case in (("cifar10", count, 1), ("cifar10-linear", count, 0))
-        )
-        yield (
-            f"GeGM's peak memory, {count} at once",
-            f"{guided:.2f} GB",
-            f"{plain:.2f} GB, unguided",
-            f"{guided / plain:.2f}",
-        )
-    many, few = (in_fresh_process(_request, "cifar10-linear", count, 1, True).resident for count in (4096, 32))
-    yield "peak memory of 4,096 images, light UNet", f"{many:.2f} GB", f"{few:.2f} GB, 32 images", f"{many / few:.2f}"
+        plain = in_fresh_process(_request, "cifar10-linear", count, 0).resident
+        for at_once in (None, count) if count == 32 else [None]:
+            guided = in_fresh_process(_request, "cifar10", count, 1, at_once).resident
+            what = f"GeGM's peak memory, a request for {count}" + ", forced into one batch" * bool(at_once)
+            yield what, f"{guided:.2f} GB", f"{plain:.2f} GB, unguided", f"{guided / plain:.2f}"
+    many, few = (in_fresh_process(_request, "cifar10-linear", count, 1, None, True).resident for count in (4096, 32))
+    yield (
+        "peak memory of a request for 4,096, light UNet",
+        f"{many:.2f} GB",
+        f"{few:.2f} GB, for 32",
+        f"{many / few:.2f}",
+    )

@@ -1,0 +1,59 @@
+"""What any pipeline's call does round its loop: from a request to bounded batches, and from them to the output."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from diffusers import DiffusionPipeline, ImagePipelineOutput
+from torch import Tensor
+
+from ..checks import check_choice, check_count
+from ..models.autoencoder import image_shape
+from .batch import OUTPUT_TYPES, default_batch_size, draw_noise, to_output
+
+Progress = Callable[[Iterable[Any]], Iterable[Any]]
+
+
+class BatchedPipeline(DiffusionPipeline):
+    vae: Any = None
+
+    @property
+    def memory_cost(self) -> int:
+        """The memory of a sample, over that of a plain forward pass."""
+        return 1
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """`(channels, height, width)` of the images that a call returns, or `(size,)` of its vectors."""
+        return image_shape(self.unet, self.vae)
+
+    @property
+    def default_batch_size(self) -> int:
+        """How many samples a call makes at once, unless it is given a `max_batch_size`."""
+        return default_batch_size(self.image_shape, self._execution_device, self.memory_cost)
+
+    def _in_batches(
+        self,
+        sample: Callable[[slice, Tensor, Any, Progress], Tensor],
+        count: int,
+        max_batch_size: int | None,
+        generator: torch.Generator | list[torch.Generator] | None,
+        latents: Tensor | None,
+        output_type: str,
+        return_dict: bool,
+    ) -> ImagePipelineOutput | tuple[Any]:
+        """`sample` takes a batch's rows, its noise, its generators, and a wrapper for its steps."""
+        size = self.default_batch_size if max_batch_size is None else max_batch_size
+        check_count("max_batch_size", size)
+        check_choice("output_type", output_type, OUTPUT_TYPES)
+        noise, parts = draw_noise(self.unet, count, latents, generator, self._execution_device), []
+        # There is one bar: of the steps, or of the batches if there are several.
+        outer, inner = (self.progress_bar, iter) if count > size else (iter, self.progress_bar)
+        for start in outer(range(0, count, size)):
+            rows = slice(start, start + size)
+            parts.append(
+                sample(rows, noise[rows], generator[rows] if isinstance(generator, list) else generator, inner)
+            )
+        output = to_output(parts, self.unet, self.vae, output_type, return_dict)
+        self.maybe_free_model_hooks()
+        return output
