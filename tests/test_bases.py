@@ -171,7 +171,7 @@ def test_a_latent_model_is_calibrated_on_images_or_on_its_own_samples(latent_bas
 
 def test_taps_can_be_named(base, dataset):
     pipeline = fit_gegm(base, dataset, taps=["mid_block", "up_blocks.0"], **QUICK)
-    assert pipeline.manifold_net.config.num_features == 64 and accuracy(pipeline, **net_alone(pipeline)) > 0.7
+    assert pipeline.manifold_net.config.num_features == 4 * 64 and accuracy(pipeline, **net_alone(pipeline)) > 0.7
 
 
 def draw(pipeline):

@@ -71,7 +71,7 @@ def test_the_manifold_net_guides_with_no_linear_help(gegm):
 def test_a_denoiser_with_no_taps_gets_a_standalone_net(dataset):
     pipeline = fit_gegm(exact_base(), dataset, max_train_steps=200).configure(linear_weight=0.0)
     assert isinstance(pipeline.manifold_net, StandaloneManifoldNet)
-    assert accuracy(pipeline, guidance_interval=(0, 0.99 * pipeline.settings.sigma_max)) > 0.8
+    assert accuracy(pipeline, 2, guidance_interval=(0, 0.99 * pipeline.settings.sigma_max)) > 0.8
     with pytest.raises(ValueError, match="no blocks to tap in ExactBars"):
         fit_gegm(exact_base(), dataset, net="features")
 
@@ -213,3 +213,9 @@ def test_a_fit_leaves_the_bases_weights_as_they_were(base, dataset):
     before = [(weight.data_ptr(), weight.stride()) for weight in base.unet.parameters()]
     fit_gegm(base, dataset, num_draws=20, max_train_steps=2, progress=False)
     assert before == [(weight.data_ptr(), weight.stride()) for weight in base.unet.parameters()]
+
+
+def test_only_a_narrow_denoisers_features_keep_position(gegm, base, dataset):
+    wide = DDPMPipeline(small_unet(block_out_channels=(16, 256)), base.scheduler)
+    net = fit_gegm(wide, dataset, num_draws=6, max_train_steps=1, num_background=0, progress=False).manifold_net
+    assert (net.config.grid, gegm.manifold_net.config.grid) == (1, 2) and net.config.num_features >= 1024

@@ -48,6 +48,7 @@ class FeatureManifoldNet(ManifoldNet):
         num_features: int,
         num_classes: int,
         noise_scale: float,
+        grid: int = 1,
         hidden_size: int = 256,
         dropout: float = 0.6,
         objective: str = "margin",
@@ -68,7 +69,7 @@ class FeatureManifoldNet(ManifoldNet):
         return self.out(self.drop(hidden)).float()
 
     def observe(self, x: Tensor, sigma: Tensor, unet: nn.Module, denoise: Callable[[], Tensor]) -> tuple[Tensor, ...]:
-        with tapped(unet, self.config.taps) as features:
+        with tapped(unet, self.config.taps, self.config.grid) as features:
             denoised = denoise()
         return denoised, self(join_features(features, self.config.taps), sigma)
 

@@ -25,16 +25,22 @@ def _crossing(is_below: Callable[[float], bool], low: float, high: float) -> flo
 @dataclass(frozen=True)
 class DataScales:
     noise: float  # the level below which a sample takes its shape
+    detail: float  # the level that leaves half of the variance unresolved; `noise` is at least this
     std: float  # of one value, such as a pixel's channel
-    directions: float  # how many directions of equal variance the spectrum amounts to
+    variance: float  # of all the values together
+
+    @property
+    def directions(self) -> float:
+        """How many directions of equal variance the spectrum amounts to, between those two levels."""
+        return self.variance / (self.noise * self.detail)
 
     @classmethod
     def from_spectrum(cls, variances: Tensor) -> "DataScales":
-        """From the variance along each principal direction, `[size]`. `noise` leaves half of the total unresolved."""
+        """From the variance along each principal direction, `[size]`."""
         total = variances.sum().item()
         std, radius = math.sqrt(total / len(variances)), math.sqrt(total)
         noise = _crossing(lambda s: bool(torch.sum(variances * s**2 / (variances + s**2)) < total / 2), std, radius)
-        return cls(noise, std, total / noise**2)
+        return cls(noise, noise, std, total)
 
     @classmethod
     def from_subspaces(cls, subspaces: ClassSubspaces) -> "DataScales":

@@ -1,4 +1,7 @@
-"""Read a frozen denoiser's activations. A tap is the name of a block; its features are its channels' means."""
+"""Read a frozen denoiser's activations. A tap is the name of a block; its features are its channels' means.
+
+With a `grid` above 1 the means are taken in each of `grid**2` parts of the picture, and so keep some position.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,9 +36,15 @@ def find_taps(unet: nn.Module) -> list[str]:
     return taps + [name for index in range(min(up, 2)) for name in resnets(f"up_blocks.{index}")]
 
 
+def _pool(output: Tensor, grid: int) -> Tensor:
+    """From `[batch, channels, height, width]`, or a transformer's `[batch, tokens, channels]`, cut in bands."""
+    maps, cells = (output.mT.unsqueeze(3), (grid**2, 1)) if output.ndim == 3 else (output, (grid, grid))
+    return nn.functional.adaptive_avg_pool2d(maps.float(), cells).flatten(1)
+
+
 @contextmanager
-def tapped(unet: nn.Module, taps: Sequence[str], *, stop: bool = False) -> Iterator[dict[str, Tensor]]:
-    """Collect each tap's features, `[batch, channels]`, from one forward pass.
+def tapped(unet: nn.Module, taps: Sequence[str], grid: int, *, stop: bool = False) -> Iterator[dict[str, Tensor]]:
+    """Collect each tap's features, `[batch, channels * grid**2]`, from one forward pass.
 
     Autograd stops recording after the last tap. With `stop`, the pass itself ends there.
     """
@@ -44,7 +53,7 @@ def tapped(unet: nn.Module, taps: Sequence[str], *, stop: bool = False) -> Itera
     def read(name: str, module: nn.Module, inputs: object, output: Tensor) -> None:
         if not isinstance(output, Tensor) or output.ndim not in (3, 4):
             raise ValueError(f"Block {name!r} cannot be tapped: it does not return one feature map.")
-        features[name] = output.mean(1 if output.ndim == 3 else (2, 3), dtype=torch.float32)  # Over tokens or pixels.
+        features[name] = _pool(output, grid)
         if len(features) == len(taps):
             if stop:
                 raise _TapsRead

@@ -14,7 +14,7 @@ from ..process import Level, NoiseSchedule
 from ..schedulers.ou import OUFlowScheduler
 from .settings import Settings
 
-# A calibration's contrast acts above this level, in units of `DataScales.noise`. Lower down it would only add grain.
+# A calibration's contrast acts above this level, in units of `DataScales.detail`. Lower down it would only add grain.
 CONTRAST_FLOOR = 0.2
 
 
@@ -48,4 +48,4 @@ def plan_from_gaussian(
     if not isinstance(scheduler, OUFlowScheduler) or scheduler.active_calibration is None:
         return levels, [start]
     contrast = GaussianContrast(subspaces.select(None, device), scheduler.active_calibration.contrast)
-    return levels, [start, Interval(contrast, CONTRAST_FLOOR * DataScales.from_spectrum(spectrum).noise)]
+    return levels, [start, Interval(contrast, CONTRAST_FLOOR * DataScales.from_spectrum(spectrum).detail)]

@@ -16,7 +16,7 @@ from ..process import Level
 from .own_samples import affordable, draw_from_base
 from .run import Run
 
-# The gap is measured at this level, in units of `DataScales.noise`, and along this many of the widest directions.
+# The gap is measured at this level, in units of `DataScales.detail`, and along this many of the widest directions.
 GAP_LEVEL, GAP_DIRECTIONS = 2.0, 16
 # Above this gap, the labelled images are taken not to cover the base.
 MAX_GAP = 0.06
@@ -38,7 +38,7 @@ def coverage_gap(
     device, count = unet.device, affordable(images.shape, 80, 500)
     gaussian, denoiser = subspaces.select(None, device), NetworkDenoiser(unet, scheduler)
     timestep, sigmas = scheduler.schedule.snap(
-        torch.tensor([GAP_LEVEL * DataScales.from_spectrum(subspaces.spectrum()).noise])
+        torch.tensor([GAP_LEVEL * DataScales.from_spectrum(subspaces.spectrum()).detail])
     )
     level = Level(sigmas.item(), 0.0, timestep.to(device)[0])
     clean = images.samples(images.balanced_indices(count, generator), device)

@@ -74,6 +74,7 @@ def extract_features(
     draws: Draws,
     denoiser: NetworkDenoiser,
     taps: Sequence[str],
+    grid: int,
     batch_size: int,
     accelerator: Accelerator,
     progress: bool,
@@ -87,7 +88,7 @@ def extract_features(
     with bar, _channels_last(denoiser.unet):
         for batch in (draws[chunk] for chunk in rows.split(batch_size)):
             x = batch.noisy(device)
-            with tapped(denoiser.unet, taps, stop=True) as read:
+            with tapped(denoiser.unet, taps, grid, stop=True) as read:
                 denoiser.network(x, per_sample(batch.sigmas.to(device), x), batch.timesteps.to(device))
             features.append(join_features(read, taps))
             bar.update(len(batch))

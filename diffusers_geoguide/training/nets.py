@@ -15,6 +15,7 @@ from ..guidance.target import Classes
 from ..models.denoiser import NetworkDenoiser
 from ..models.manifold_net import FeatureManifoldNet, ManifoldNet, StandaloneManifoldNet
 from ..models.scales import DataScales
+from ..models.taps import join_features, tapped
 from ..pipelines.bases import LoadedBase
 from ..pipelines.batch import default_batch_size
 from .draws import Draws, extract_features
@@ -26,13 +27,14 @@ HOLD_OUT_ONE_IN = 10
 HELD_OUT_DRAWS = 600
 NOISE_BANDS = 4
 MIN_DRAWS, DRAWS_PER_CLASS = 7000, 50
-
+# With fewer tapped channels than this, their means say too little, so each quarter of the picture gets its own.
+NARROW = 1024
 
 SHARED_DEFAULTS = {"optimizer": "adamw", "train_batch_size": 128, "lr_scheduler": "one_cycle", "adam_beta2": 0.999}
 # The head is held back hard: a smoother margin has a more meaningful normal, even where it classifies no better.
 FEATURE_DEFAULTS = {"max_train_steps": 1500, "learning_rate": 1.5e-3, "weight_decay": 2.0}
 STANDALONE_DEFAULTS = {"max_train_steps": 4400, "learning_rate": 6e-3, "weight_decay": 0.1}
-# The noise levels that each is trained on, in units of `DataScales.noise`.
+# The noise levels that each is trained on: the lowest over `DataScales.detail`, the highest over `DataScales.noise`.
 FEATURE_LEVELS, STANDALONE_LEVELS = (0.05, 0.8), (0.02, 10.0)
 
 
@@ -57,7 +59,7 @@ class NetFit:
         # A class competes with those of its own attribute, and with the background.
         self.rivals = (members.T @ members > 0).to(self.device)
         low, high = FEATURE_LEVELS if self.taps else STANDALONE_LEVELS
-        self.sigma_range = low * self.scales.noise, high * self.scales.noise
+        self.sigma_range = low * self.scales.detail, high * self.scales.noise
         if self.options.objective == "equation_17":  # Equation 16 guides at all times.
             self.sigma_range = self.schedule.sigmas[0], self.schedule.sigmas[-1]
 
@@ -79,20 +81,35 @@ class NetFit:
     def _plan(self, images: LabelledImages, count: int) -> Draws:
         return Draws.plan(images, count, self.schedule, self.sigma_range, self.options.random_flip, self.generator)
 
-    def _features(self, draws: Draws) -> Tensor:
+    def _features(self, draws: Draws, grid: int) -> Tensor:
         batch_size = default_batch_size(self.images.shape, self.device)
         denoiser = NetworkDenoiser(self.base.unet, self.base.scheduler)
-        features = extract_features(draws, denoiser, self.taps, batch_size, self.accelerator, self.options.progress)
+        features = extract_features(
+            draws, denoiser, self.taps, grid, batch_size, self.accelerator, self.options.progress
+        )
         if not features.isfinite().all():
             raise FloatingPointError("The denoiser's activations are not finite. Check its weights and precision.")
         return features
 
+    def _choose_grid(self, draws: Draws) -> int:
+        denoiser = NetworkDenoiser(self.base.unet, self.base.scheduler)
+        with torch.no_grad(), tapped(denoiser.unet, self.taps, 1, stop=True) as read:
+            denoiser.network(
+                self.images.samples(draws.indices[:1], self.device), 0.0, draws.timesteps[:1].to(self.device)
+            )
+        return 2 if join_features(read, self.taps).shape[1] < NARROW else 1
+
     def _fit_head(self, images: LabelledImages, net: ManifoldNet | None) -> ManifoldNet:
         classes, attributes = len(images.class_names), len(images.attributes) or 1
         draws = self._plan(images, self.options.num_draws or max(MIN_DRAWS * attributes, DRAWS_PER_CLASS * classes))
-        features, sigmas, labels = self._features(draws), draws.sigmas.to(self.device), draws.labels.to(self.device)
+        grid = self._choose_grid(draws) if net is None else net.config.grid
+        features, sigmas, labels = (
+            self._features(draws, grid),
+            draws.sigmas.to(self.device),
+            draws.labels.to(self.device),
+        )
         if net is None:
-            net = FeatureManifoldNet(self.taps, features.shape[1], classes, self.scales.noise).to(self.device)
+            net = FeatureManifoldNet(self.taps, features.shape[1], classes, self.scales.noise, grid).to(self.device)
             net.feature_mean.copy_(features.mean(0))
             net.feature_std.copy_(features.std(0) + 1e-4)
 
@@ -127,7 +144,7 @@ class NetFit:
             return []
         draws = self._plan(images, HELD_OUT_DRAWS)
         if self.taps:
-            outputs = net(self._features(draws), draws.sigmas.to(self.device))
+            outputs = net(self._features(draws, net.config.grid), draws.sigmas.to(self.device))
         else:
             batches = (draws[rows] for rows in torch.arange(len(draws)).split(self.options.train_batch_size))
             outputs = torch.cat([net(batch.noisy(self.device), batch.sigmas.to(self.device)) for batch in batches])

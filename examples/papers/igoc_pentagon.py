@@ -23,7 +23,8 @@ from diffusers_geoguide import (
 )
 
 T, LAMBDA, STEPS = 1.0, 0.1, (3, 5, 10, 100)
-PATH_STEPS, SNAPSHOT_EVERY = 60, 5
+PATH_STEPS = 225
+SNAPSHOTS = [PATH_STEPS - index**2 for index in range(15, -1, -1)]  # Closer together near the data.
 ANGLES = torch.arange(5) * 2 * math.pi / 5
 PENTAGON = ExactMixture.gaussians(2 * torch.stack([ANGLES.sin(), ANGLES.cos()], dim=1), 0.2**2)
 PICTURED = ("standard", "IGOC", "flow matching", "bridge")
@@ -47,9 +48,8 @@ def _samplers(study: Study, seed: int) -> Iterator[tuple[str, Any]]:
         steps = study.size(800, 3000)
         return train_base(data, max_train_steps=steps, seed=study.seed(seed), progress=False, **options)
 
-    def euler(base: Any, weight: float, start: float = T) -> UniversalGuidancePipeline:
-        config = base.scheduler.config
-        scheduler = OUFlowScheduler.from_config(config, solver="euler", T=start, fisher_lambda=weight)
+    def euler(base: Any, weight: float, solver: str = "euler", start: float = T) -> UniversalGuidancePipeline:
+        scheduler = OUFlowScheduler.from_config(base.scheduler.config, solver=solver, T=start, fisher_lambda=weight)
         return UniversalGuidancePipeline(base.unet, scheduler)
 
     standard, igoc = trained(), trained(fisher_lambda=LAMBDA)
@@ -58,8 +58,9 @@ def _samplers(study: Study, seed: int) -> Iterator[tuple[str, Any]]:
     yield "standard, lambda at sampling", euler(standard, LAMBDA)
     yield "flow matching", trained(objective="flow_matching")
     yield "bridge", trained(objective="bridge")
-    yield "standard, T = 3", euler(standard, 0.0, 3.0)
-    yield "IGOC, T = 3", euler(igoc, LAMBDA, 3.0)
+    # EDM's Euler steps, in the noise level, contract the samples. That is the case which a shrink can help.
+    yield "standard, EDM's steps from T = 3", euler(standard, 0.0, "ddim", 3.0)
+    yield "IGOC, EDM's steps from T = 3", euler(igoc, LAMBDA, "ddim", 3.0)
     yield "standard, our default sampler", standard
 
 
@@ -74,18 +75,19 @@ def pentagon(study: Study) -> None:
     panels = dict(zip(PICTURED, study.panels(len(PICTURED)), strict=True))
     figures, floors = defaultdict(list), []
     for seed in range(seeds):
-        real, again = PENTAGON.sample(2 * count, generator=study.generator(200 + seed)).chunk(2)
-        floors.append(wasserstein(again, real, 2))
+        generator = study.generator(200 + seed)
+        real = torch.cat([PENTAGON.sample(count // 5, corner, generator) for corner in range(5)])
+        floors.append(wasserstein(PENTAGON.sample(count, generator=generator), real, 2))
         for name, pipeline in _samplers(study, seed):
             errors = [wasserstein(_paths(study, pipeline, count, steps, seed)[-1], real, 2) for steps in STEPS]
-            paths = _paths(study, pipeline, 5 * count, PATH_STEPS, seed)
-            figures[name].append([*errors, fisher_rao_length(paths[::SNAPSHOT_EVERY])])
+            paths = _paths(study, pipeline, 3 * count, PATH_STEPS, seed)
+            figures[name].append([*errors, fisher_rao_length(paths[SNAPSHOTS])])
             if name in panels and not seed:
                 panels[name].scatter(*real.T, s=2, color="lightgrey")
                 plot_trajectories(paths[:, :40], panels[name]).set(title=name, xlim=(-4, 4), ylim=(-4, 4))
     study.table(
         f"W2 between {count} samples and real ones, over {seeds} training seeds. "
-        f"Two real sets give {mean(floors):.3g}. "
+        f"Exact samples give {mean(floors):.3g}. "
         f"Diffusion rows take Euler steps of the probability flow from T = {T:g} unless they say otherwise, and IGOC "
         f"has lambda {LAMBDA}. The length is the standard one, not the paper's equation 1, of the samples' own "
         f"distribution over {PATH_STEPS} steps. A path that ends short of the data is shorter.",

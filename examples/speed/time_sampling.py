@@ -52,7 +52,7 @@ def _solve(scheduler: Any, state: torch.Tensor) -> None:
 
 def scheduler(dataset: str, scratch: Path) -> Iterator[Row]:
     ours, stock = OUFlowScheduler(clip_sample=True), DPMSolverMultistepScheduler()
-    for shape, rounds in ((1, 3, 32, 32), 200), ((32, 3, 32, 32), 200), ((8, 3, 256, 256), 10):
+    for shape, rounds in ((1, 3, 32, 32), 200), ((32, 3, 32, 32), 200), ((8, 3, 256, 256), 40):
         state = torch.randn(shape)
         name = f"20 scheduler steps on {'x'.join(map(str, shape))}"
         yield from side_by_side(
