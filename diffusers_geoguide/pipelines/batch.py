@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from diffusers import ImagePipelineOutput, ModelMixin
+from diffusers import ModelMixin
 from diffusers.utils import numpy_to_pil
 from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
@@ -43,24 +44,19 @@ def to_uint8(images: Tensor) -> Tensor:
     return images.mul(255).round().byte()
 
 
-def _convert(samples: Tensor, unet: ModelMixin, output_type: str) -> Any:
-    if output_type == "latent":
-        return samples
+def to_data(samples: Tensor, unet: ModelMixin, vae: ModelMixin | None) -> Tensor:
+    """Images in [0, 1], or vectors in the data's units."""
     offset, scale = (part.to(samples) for part in data_units(unet))
-    data = offset + scale * samples
-    if data.ndim == 2:
-        return data if output_type == "pt" else data.cpu().numpy()
-    images = data.clamp(0, 1)
-    if output_type == "pt":
-        return images
-    array = images.movedim(1, -1).cpu().numpy()
-    return array if output_type == "np" else numpy_to_pil(array)
+    data = offset + scale * (samples if vae is None else decode(vae, samples))
+    return data if data.ndim == 2 else data.clamp(0, 1)
 
 
-def to_output(
-    parts: Sequence[Tensor], unet: ModelMixin, vae: ModelMixin | None, output_type: str, return_dict: bool
-) -> ImagePipelineOutput | tuple[Any]:
-    if vae is not None and output_type != "latent":
-        parts = [decode(vae, samples) for samples in parts]
-    images = _convert(torch.cat(list(parts)), unet, output_type)
-    return ImagePipelineOutput(images=images) if return_dict else (images,)
+def to_output(batches: Sequence[Tensor], unet: ModelMixin, vae: ModelMixin | None, output_type: str) -> Any:
+    """The samples are converted a batch at a time, so that no working copy of them all is made."""
+    parts = iter(batches) if output_type == "latent" else (to_data(samples, unet, vae) for samples in batches)
+    if output_type in ("latent", "pt"):
+        return torch.cat(list(parts))
+    arrays = (part.movedim(1, -1).cpu().numpy() for part in parts)
+    if output_type == "np" or batches[0].ndim == 2:
+        return np.concatenate(list(arrays))
+    return [picture for array in arrays for picture in numpy_to_pil(array)]

@@ -54,6 +54,6 @@ class BatchedPipeline(DiffusionPipeline):
             parts.append(
                 sample(rows, noise[rows], generator[rows] if isinstance(generator, list) else generator, inner)
             )
-        output = to_output(parts, self.unet, self.vae, output_type, return_dict)
+        images = to_output(parts, self.unet, self.vae, output_type)
         self.maybe_free_model_hooks()
-        return output
+        return ImagePipelineOutput(images=images) if return_dict else (images,)

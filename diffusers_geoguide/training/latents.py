@@ -12,7 +12,7 @@ from ..data.samples import Samples, new_store
 from ..models.autoencoder import encode
 from ..models.denoiser import data_units, sample_shape
 from ..pipelines.bases import LoadedBase
-from ..pipelines.batch import default_batch_size, to_output, to_uint8
+from ..pipelines.batch import default_batch_size, to_data, to_uint8
 
 Data = TypeVar("Data", bound=Samples)
 
@@ -37,6 +37,6 @@ def as_data(samples: Tensor, base: LoadedBase) -> Samples:
     rows = torch.arange(len(samples))
     if base.vae is not None:
         return Samples(store=samples.cpu().numpy(), rows=rows).in_units(0.0, 1.0)
-    (data,) = to_output([samples], base.unet, None, "pt", return_dict=False)
+    data = to_data(samples, base.unet, None)
     store = data if data.ndim == 2 else to_uint8(data)
     return Samples(store=store.cpu().numpy(), rows=rows).in_units(*data_units(base.unet))
