@@ -56,7 +56,7 @@ def interfaces(dataset: str, scratch: Path) -> Iterator[Row]:
         ("train", partial(train_base, data), {"dataset_name": data}, {"max_train_steps": 100}),
         ("fit --guidance linear", partial(fit_linear, base, data), on_base, {"num_background": 0}),
         ("fit", partial(fit_gegm, base, data), on_base, {"num_background": 0}),
-        ("calibrate", partial(calibrate, base, data), on_base, {"num_paths": 64}),
+        ("calibrate", partial(calibrate, base), {"pretrained_model_name_or_path": base}, {"num_paths": 64}),
         ("evaluate", partial(evaluate, fitted, data), on_fit, {"num_samples": 50, "num_reference": 50}),
     ]
     launchers: dict[str, list[object]] = {
