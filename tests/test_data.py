@@ -6,7 +6,7 @@ import torch
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Value
 from datasets import Image as ImageFeature
 from PIL import Image
-from toys import NAMES, bars_dataset, seeded
+from toys import NAMES, bars_dataset, seeded, stored
 
 from diffusers_geoguide.data.labelled import load_labelled_images
 from diffusers_geoguide.options import DataOptions
@@ -74,10 +74,10 @@ def test_every_kind_of_source_gives_the_same_tensors(dataset, tmp_path):
     ):
         images = load(source)
         assert images.class_names == NAMES and torch.equal(images.labels, expected.labels)
-        np.testing.assert_array_equal(images.store, expected.store)
+        np.testing.assert_array_equal(stored(images), stored(expected))
     shuffled = dataset.shuffle(seed=0).select(range(50))
     assert load(shuffled).labels.tolist() == list(shuffled["label"])
-    np.testing.assert_array_equal(load(shuffled).store[7, 0], np.asarray(shuffled[7]["image"]))
+    np.testing.assert_array_equal(stored(load(shuffled))[7, 0], np.asarray(shuffled[7]["image"]))
 
 
 def test_several_label_columns_are_asked_about():
@@ -100,7 +100,7 @@ def test_several_label_columns_are_asked_about():
 def test_unlabelled_rows_are_counted_and_never_a_class(labels, expected):
     images = load(table(label=labels))
     assert counts(images) == expected and images.num_unlabelled == 2
-    assert images.store[:, 0, 0, 0].tolist() == [0, 2, 4] and images.labels.tolist() == [1, 0, 1]
+    assert stored(images)[:, 0, 0, 0].tolist() == [0, 2, 4] and images.labels.tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path):
     picture.rotate(90).save(folder / "rotated.JPG", exif=upright, quality=100)
     for channels in 1, 3:
         images = load(tmp_path, (channels, 16, 16))
-        read = images.store[images.labels == 1].astype(int)[..., 2:-2]
+        read = stored(images)[images.labels == 1].astype(int)[..., 2:-2]
         assert read.shape[:2] == (7, channels)
         assert np.abs(read[:, :, :6] - 102).max() <= 2 and np.abs(read[:, :, 10:] - 255).max() <= 2
 

@@ -19,6 +19,7 @@ from diffusers_geoguide import (
     load_pipeline,
 )
 from diffusers_geoguide.data.samples import Samples
+from diffusers_geoguide.data.store import Store
 from diffusers_geoguide.process import sigma_to_time
 from diffusers_geoguide.training.subspaces import fit_gaussian
 
@@ -28,7 +29,7 @@ VARIANCES = [4.0, 1.0, 0.25]
 def unguided(shrunk_by=0.0, **options):
     base = gaussian_base(VARIANCES, shrunk_by)
     vectors = torch.randn(20_000, 3, generator=seeded(1)) * torch.tensor(VARIANCES).sqrt()
-    data = Samples(store=vectors.numpy(), rows=torch.arange(len(vectors))).in_units(0.0, 1.0)
+    data = Samples(store=Store.of(vectors.numpy()), rows=torch.arange(len(vectors))).in_units(0.0, 1.0)
     gaussian = fit_gaussian(data, 3, torch.device("cpu"), seeded())
     return UnguidedPipeline(base.unet, OUFlowScheduler.from_config(base.scheduler.config, **options), gaussian)
 

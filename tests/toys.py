@@ -53,6 +53,11 @@ def pictures(samples):
     return [Picture.fromarray(np.ascontiguousarray(image)) for image in pixels]
 
 
+def stored(images):
+    """Every row of their store."""
+    return np.concatenate(list(images.store.batches()))
+
+
 def to_dataset(samples, labels, names=NAMES):
     features = Features(image=Image(), label=ClassLabel(names=names))
     return Dataset.from_dict({"image": pictures(samples), "label": labels.tolist()}, features)

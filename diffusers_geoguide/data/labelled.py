@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -17,8 +18,9 @@ from ..guidance.target import combination_name
 from ..options import DataOptions
 from .columns import find_label_columns, find_sample_column
 from .labels import UNLABELLED, choose_rows, every_nth_in_class, read_labels, relabel
-from .samples import Samples, new_store, read_rows
+from .samples import Samples, read_rows
 from .sources import Source, open_split
+from .store import Store
 
 # With several attributes, each combination of values is fitted as a class too, within these limits.
 MIN_COMBINATION_IMAGES, MAX_COMBINATIONS = 10, 100
@@ -45,9 +47,9 @@ class LabelledImages(Samples):
         return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])
 
     def joined(self, more: Samples, labels: Tensor) -> Self:
-        store = new_store(len(self.store) + len(more), self.shape, self.store.dtype)
-        np.concatenate([self.store, more.store[more.rows.numpy()]], out=store)
-        rows = torch.cat([self.rows, torch.arange(len(self.store), len(store))])
+        parts = chain(self.store.batches(), more.store.batches())
+        store = Store((len(self.store) + len(more.store), *self.shape), self.store.dtype, parts)
+        rows = torch.cat([self.rows, len(self.store) + more.rows])
         return replace(self, store=store, rows=rows, labels=torch.cat([self.labels, labels]))
 
     def with_background(self, background: Samples) -> Self:

@@ -1,9 +1,5 @@
-"""Images or vectors, decoded once into a temporary file."""
+"""Images or vectors, decoded once."""
 
-import hashlib
-import math
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,14 +9,16 @@ import numpy as np
 import PIL.Image
 import torch
 from datasets import Dataset, Image
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..options import DataOptions
+from .arrow import read_values
 from .columns import find_sample_column, holds_vectors
 from .images import MODES, is_grey, to_pixels
 from .sources import Source, open_split
+from .store import Store
 
 SIZE_PROBES = 64
 
@@ -32,7 +30,7 @@ class Samples:
     `offset` and `scale` give the data's units, in which images run from 0 to 1: `data = offset + scale * sample`.
     """
 
-    store: NDArray
+    store: Store
     rows: Tensor
     offset: Tensor | float = 0.5
     scale: Tensor | float = 0.5
@@ -45,7 +43,7 @@ class Samples:
         return self.store.shape[1:]
 
     def pixels(self, indices: Tensor) -> Tensor:
-        return torch.from_numpy(self.store[self.rows[indices].numpy()])
+        return torch.from_numpy(self.store.read(self.rows[indices].tolist()))
 
     def samples(self, indices: Tensor, device: torch.device, random_flip: bool = False) -> Tensor:
         """The rows at `indices` as the base sees them, in float32: images in [-1, 1], each perhaps mirrored."""
@@ -63,7 +61,7 @@ class Samples:
         return replace(self, offset=offset, scale=scale)
 
     def digest(self) -> str:
-        return hashlib.sha256(self.store.data).hexdigest()
+        return self.store.digest()
 
     def describe(self) -> str:
         return f"{len(self)} {'vectors' if len(self.shape) == 1 else 'images'} of shape {self.shape}."
@@ -83,10 +81,8 @@ class ShuffledEpochs:
 
 def _pictures(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int] | None = None) -> Iterator:
     """Each row's picture, or with `shape` its pixels."""
-    encoded = dataset.select_columns(column).select(rows).cast_column(column, Image(decode=False))
     decoder = Image()
-    for row, record in zip(rows, encoded, strict=True):
-        entry = record[column]
+    for row, entry in zip(rows, read_values(dataset, column, rows), strict=True):
         try:
             if entry is None:
                 raise ValueError("it is empty")
@@ -99,32 +95,22 @@ def _pictures(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Seq
 
 
 def _vectors(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int]) -> Iterator[NDArray]:
-    for row, record in zip(rows, dataset.select_columns(column).select(rows), strict=True):
-        vector = np.array(record[column], dtype=np.float32)
+    for row, value in zip(rows, read_values(dataset, column, rows), strict=True):
+        vector = np.array(value, dtype=np.float32)
         if vector.shape != tuple(shape) or not np.isfinite(vector).all():
             raise ValueError(f"Row {row} of column {column!r} is not {shape[0]} finite numbers: {vector}.")
         yield vector
 
 
-def new_store(count: int, shape: Sequence[int], dtype: DTypeLike) -> NDArray:
-    needed, folder = count * math.prod(shape) * np.dtype(dtype).itemsize, tempfile.gettempdir()
-    if needed > shutil.disk_usage(folder).free:  # A mapped file that fills its disk kills the process.
-        raise OSError(f"The data needs {needed / 1e9:.1f} GB in {folder}. Lower `max_images`, or set TMPDIR.")
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=(count, *shape))
-
-
-def read_rows(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int], progress: bool) -> NDArray:
+def read_rows(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int], progress: bool) -> Store:
     """The store of `rows`, with images brought to `shape`."""
     vectors = holds_vectors(dataset.features[column])
     if len(shape) != (1 if vectors else 3) or not (vectors or shape[0] in MODES):
         held = "vectors" if vectors else "images, which have 1, 3 or 4 channels"
         raise ValueError(f"The base makes samples of shape {tuple(shape)}, and column {column!r} holds {held}.")
-    store = new_store(len(rows), shape, np.float32 if vectors else np.uint8)
     values = (_vectors if vectors else _pictures)(dataset, column, rows, shape)
-    for position, value in enumerate(tqdm(values, "Reading data", len(rows), unit="row", disable=not progress)):
-        store[position] = value
-    return store
+    shown = tqdm(values, "Reading data", len(rows), unit="row", disable=not progress)
+    return Store((len(rows), *shape), np.float32 if vectors else np.uint8, shown)
 
 
 def open_samples(

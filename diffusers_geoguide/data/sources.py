@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..options import DIGITS, DataOptions
 from .arrays import read_digits, read_idx_folder, read_vectors
+from .arrow import FileDataset
 from .folders import read_image_folder, visible_files
 from .metadata import FILE_NAMES, read_metadata
 from .streams import spool
@@ -74,4 +75,6 @@ def open_split(
     if isinstance(data, IterableDataset):
         return spool(data.with_format(None), options, min_classes > 0, limit, seed)
     options.refuse(["max_stream_rows"], "the data is not a stream")
+    if data.cache_files and not isinstance(source, Opened):  # The caller's own may be shuffled, cut or renamed.
+        return FileDataset(data.data, data.info)
     return data.with_format(None)

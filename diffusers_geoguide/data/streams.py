@@ -4,20 +4,33 @@ import heapq
 import math
 import random
 import tempfile
+import weakref
 from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 from datasets import ClassLabel, Dataset, Features, Image, IterableDataset, Value
 from datasets.arrow_writer import ArrowWriter
 from tqdm.auto import tqdm
 
 from ..options import DataOptions
+from .arrow import ROWS_AT_ONCE, FileDataset, take_rows
 from .columns import find_label_columns, find_sample_column
 from .labels import label_text
 
-# The rows that a stream's features are inferred from, and that are held in memory before they are written.
-ROWS_AT_ONCE = 64
+
+def _kept_rows(path: str, features: Features, rows: list[int]) -> Dataset:
+    """A copy of `rows`, in a file that lasts as long as the data set."""
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    copy = str(Path(folder.name, "kept.arrow"))
+    with pa.ipc.new_stream(copy, features.arrow_schema) as writer:
+        for batch in take_rows([path], list(features), np.sort(rows)):
+            writer.write(batch)
+    dataset = FileDataset.from_file(copy)
+    weakref.finalize(dataset, folder.cleanup)
+    return dataset
 
 
 def spool(stream: IterableDataset, options: DataOptions, labelled: bool, limit: int | None, seed: int) -> Dataset:
@@ -41,7 +54,7 @@ def spool(stream: IterableDataset, options: DataOptions, labelled: bool, limit: 
     kept: defaultdict[tuple, list[tuple[float, int]]] = defaultdict(list)
     draw, written, unlabelled = random.Random(seed).random, 0, []
     rows = tqdm(islice(stream, options.max_stream_rows), "Streaming", unit="row", disable=not options.progress)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "rows.arrow"))
         with ArrowWriter(features=features, path=path, writer_batch_size=ROWS_AT_ONCE) as writer:
             for row in rows:
@@ -63,4 +76,4 @@ def spool(stream: IterableDataset, options: DataOptions, labelled: bool, limit: 
                     if sum(full) == kinds:
                         break
             writer.finalize()
-        return Dataset.from_file(path).select(sorted([*unlabelled, *(i for heap in kept.values() for _, i in heap)]))
+        return _kept_rows(path, features, [*unlabelled, *(row for heap in kept.values() for _, row in heap)])

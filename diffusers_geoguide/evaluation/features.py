@@ -73,8 +73,7 @@ def extract(extractor: Extractor, pixels: Callable[[Tensor], Tensor], count: int
 
 def reference_features(extractor: Extractor, name: str, images: LabelledImages, cache: Path, progress: bool) -> Tensor:
     """As `extract`, cached by the pixels. A name cannot vouch for weights, so a few images are always read afresh."""
-    digest = hashlib.sha256(f"{name} {images.shape}".encode())
-    digest.update(images.store.data)
+    digest = hashlib.sha256(f"{name} {images.shape} {images.store.digest()}".encode())
     path = cache / f"{digest.hexdigest()}.safetensors"
     fresh = extract(extractor, images.pixels, min(8, len(images)), progress=False)
     main = process_state().is_main_process

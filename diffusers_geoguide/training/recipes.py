@@ -66,7 +66,9 @@ def new_denoiser(data: Samples, classes: int, pretrained: ModelMixin | None, opt
         return conditional
     if len(data.shape) == 3:
         return sized_unet(data.shape, options.model_width, embeddings)
-    mean, std = data.store.mean(0, dtype=np.float64), data.store.std(0, dtype=np.float64)
+    count = len(data.store)
+    mean = np.sum([batch.sum(0, dtype=np.float64) for batch in data.store.batches()], axis=0) / count
+    std = np.sqrt(np.sum([np.square(batch - mean).sum(0) for batch in data.store.batches()], axis=0) / count)
     std = np.where(std > 0, std, CONSTANT_STD)
     width = options.model_width or max(VECTOR_WIDTH, 2 * len(mean))
     return VectorDenoiser(mean.tolist(), std.tolist(), width, num_class_embeds=embeddings)
