@@ -1,5 +1,6 @@
 """The options of every command. Each is a keyword in Python and a flag of `geoguide`."""
 
+import inspect
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,11 @@ def option(default: Any, description: str, flag_type: type = str, **flag: Any) -
     """
     bounds = {name: flag.pop(name) for name in ("low", "high") if name in flag}
     return field(default=default, metadata={"flag": {"help": description, "type": flag_type, **flag}, "bounds": bounds})
+
+
+def own_fields(options: type) -> list[str]:
+    """The names of those that the class does not inherit."""
+    return list(inspect.get_annotations(options))
 
 
 def record_options(options: Any) -> dict[str, Any]:
@@ -239,6 +245,8 @@ class NetOptions(LoopOptions, FitOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.objective != "equation_17":
+            self.refuse(["kappa"], f"the objective is {self.objective}")
         if self.objective == "equation_17" and self.net == "features":
             raise ValueError("equation_17 differentiates the net in its input twice over; use net='standalone'.")
 

@@ -211,3 +211,36 @@ def test_a_jsonl_column_may_mix_names_with_minus_one(tmp_path):
     )
     images = load(tmp_path)
     assert counts(images) == {"cat": 1, "dog": 1} and images.num_unlabelled == 2
+
+
+@pytest.mark.parametrize("stray", ["notes.parquet", "cat/notes.parquet", "state.json"])
+def test_a_stray_table_loses_no_image(tmp_path, stray):
+    write(tmp_path, "cat/1.png", "cat/2.png", "cat/train 1.png", "dog/1.png", "dog/2.png")
+    Dataset.from_dict({"note": ["x"]}).to_parquet(tmp_path / stray)
+    assert counts(load(tmp_path)) == {"cat": 3, "dog": 2}
+
+
+def test_figures_beside_parquet_files_are_not_the_data(dataset, tmp_path):
+    dataset.to_parquet(write(tmp_path, "figures/1.png", "logos/2.png") / "data" / "train-00000-of-00001.parquet")
+    assert load(tmp_path).digest() == load(dataset).digest()
+
+
+def test_samples_and_evaluations_are_no_class(tmp_path):
+    write(tmp_path, "cat/grid.png", "cat/images/1.png", "dog/1.png", "scores/samples-1.png")
+    write(tmp_path, "out/grid.png", "out/images/00000-cat.png")
+    (tmp_path / "scores" / "results.json").write_text("{}")
+    assert counts(load(tmp_path)) == {"cat": 2, "dog": 1}
+
+
+def test_splits_are_not_taken_for_classes_nor_classes_for_splits(tmp_path):
+    for name, folders in {"flat": "train test unlabeled", "nested": "seg_train/x seg_test/x seg_pred"}.items():
+        with pytest.raises(ValueError, match="look like splits"):
+            load(write(tmp_path / name, *(f"{folder}/1.png" for folder in folders.split())))
+    names = ["bus", "cat", "dog", "freight train", "test tube"]
+    assert load(write(tmp_path / "many", *(f"{name}/1.png" for name in names))).class_names == names
+
+
+@pytest.mark.parametrize("option", [{"streaming": True}, {"dataset_config_name": "small"}])
+def test_options_that_a_folder_ignores_are_refused(tmp_path, option):
+    with pytest.raises(ValueError, match=f"`{min(option)}` does not apply"):
+        load(write(tmp_path, "cat/1.png", "dog/1.png"), **option)

@@ -63,3 +63,19 @@ def test_parquet_files_and_folders(dataset, tmp_path, streaming):
     assert len(load(folder / "train.parquet", streaming=streaming)) == len(dataset)
     with pytest.raises(ValueError, match="Rename the folder"):
         load(folder, streaming=streaming)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_only_the_wanted_classes_share_a_streams_limit(typed):
+    features = Features(image=Image(), label=ClassLabel(names=list("abcde"))) if typed else None
+    stream, options = numbered(list(range(5) if typed else "abcde") * 50, features), DataOptions(progress=False)
+    images = load_labelled_images(stream, (1, 2, 2), options, max_images=40, seed=0, class_names=["d", "b"])
+    assert images.class_counts.tolist() == [20, 20] and set(stored(images)[images.labels == 0].ravel() % 5) == {3}
+    with pytest.raises(ValueError, match=r"only \['a', 'b', 'c', 'd', 'e'\]"):
+        load_labelled_images(stream, (1, 2, 2), options, max_images=40, seed=0, class_names=["d", "x"])
+
+
+def test_a_stream_with_no_labels_says_so():
+    features = Features(image=Image(), label=ClassLabel(names=["a", "b"]))
+    with pytest.raises(ValueError, match="at least two classes"):
+        load(numbered([-1] * 5, features))

@@ -148,7 +148,7 @@ def read_labelled(
         rows=torch.from_numpy(images),
         labels=torch.from_numpy(table[images, places]),
         class_names=names,
-        num_unlabelled=int(np.sum(~labelled)),
+        num_unlabelled=int(np.sum(~labelled)) + getattr(dataset, "num_unlabelled", 0),
         attributes=attributes,
     )
 
@@ -166,5 +166,5 @@ def load_labelled_images(
     max_classes: float = math.inf,
 ) -> LabelledImages:
     """As `read_labelled`, from any source."""
-    dataset = open_split(source, options, preferred_splits, min_classes, max_images, seed)
+    dataset = open_split(source, options, preferred_splits, min_classes, max_images, seed, class_names)
     return read_labelled(dataset, shape, options, max_images, seed, class_names, min_classes, max_classes)

@@ -123,11 +123,15 @@ def open_samples(
     return dataset, find_sample_column(dataset.features, options.image_column)
 
 
-def native_shape(dataset: Dataset, column: str) -> tuple[int, ...]:
-    """The vectors' size; or the images' channels, and the median height and width of a spread of them."""
+def _random_rows(dataset: Dataset, limit: int | None, seed: int) -> NDArray[np.int64]:
+    return np.sort(np.random.default_rng(seed).permutation(len(dataset))[:limit])
+
+
+def native_shape(dataset: Dataset, column: str, limit: int | None, seed: int) -> tuple[int, ...]:
+    """Of the rows that `load_samples` takes: the vectors' size, or the images' channels and median height and width."""
     if holds_vectors(dataset.features[column]):
         return (len(dataset[0][column] or ()),)
-    rows = np.arange(len(dataset))
+    rows = _random_rows(dataset, limit, seed)
     sizes = [picture.size for picture in _pictures(dataset, column, rows[:: max(1, len(rows) // SIZE_PROBES)])]
     width, height = np.median(sizes, axis=0).astype(int).tolist()
     return 1 if all(map(is_grey, _pictures(dataset, column, rows))) else 3, height, width
@@ -137,5 +141,5 @@ def load_samples(
     dataset: Dataset, column: str, shape: Sequence[int], limit: int | None, options: DataOptions
 ) -> Samples:
     """Up to `limit` rows at random, whatever their labels."""
-    rows = np.sort(np.random.default_rng(options.seed).permutation(len(dataset))[:limit])
+    rows = _random_rows(dataset, limit, options.seed)
     return Samples(store=read_rows(dataset, column, rows, shape, options.progress), rows=torch.arange(len(rows)))

@@ -7,18 +7,46 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict, load_dataset, load_from_disk
+from datasets import (
+    Dataset,
+    DatasetDict,
+    IterableDataset,
+    IterableDatasetDict,
+    load_dataset,
+    load_dataset_builder,
+    load_from_disk,
+)
 from torch import Tensor
 
 from ..options import DIGITS, DataOptions
 from .arrays import read_digits, read_idx_folder, read_vectors
 from .arrow import FileDataset
-from .folders import read_image_folder, visible_files
+from .folders import image_files, read_image_folder, visible_files
 from .metadata import FILE_NAMES, read_metadata
 from .streams import spool
 
 Opened: TypeAlias = Dataset | DatasetDict | IterableDataset | IterableDatasetDict
 Source: TypeAlias = str | os.PathLike[str] | Opened | np.ndarray | Tensor
+
+# What `save_to_disk` leaves of several splits, and of one.
+SAVED_MARKS = ["dataset_dict.json"], ["state.json", "dataset_info.json"]
+
+
+def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Opened:
+    if any(all((folder / name).is_file() for name in marks) for marks in SAVED_MARKS):
+        return load_from_disk(str(folder))
+    files = list(visible_files(folder))
+    if metadata := [folder / file for file in files if file.rpartition("/")[2] in FILE_NAMES]:
+        return read_metadata(folder, metadata)
+    images, path = image_files(files), str(folder.resolve())
+    if any(file.endswith(".parquet") for file in files):
+        if glob.has_magic(path):
+            raise ValueError(f"`datasets` reads the *, ? or [ in {path} as a pattern. Rename the folder.")
+        # Either may be a stray: a figure beside the Parquet files, or a table beside the images.
+        if not images or load_dataset_builder(path, options.dataset_config_name).name == "parquet":
+            return load_dataset(path, options.dataset_config_name, streaming=options.streaming)
+    options.refuse(["dataset_config_name"], "a folder of images has no configs")
+    return read_idx_folder(folder) or read_image_folder(folder, images, min_classes)
 
 
 def _open(source: Source, options: DataOptions, min_classes: int) -> Opened:
@@ -28,27 +56,18 @@ def _open(source: Source, options: DataOptions, min_classes: int) -> Opened:
         return read_vectors(source.numpy(force=True) if isinstance(source, Tensor) else source)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"`dataset` is a {type(source).__name__}; give a Hub id, a folder or a `datasets.Dataset`.")
-    folder, token = Path(source).expanduser(), getattr(options, "hub_token", None)
+    path, token = Path(source).expanduser(), getattr(options, "hub_token", None)
     if source == DIGITS:
         return read_digits()
-    if folder.suffix == ".npy" and folder.is_file():
-        return read_vectors(np.load(folder, allow_pickle=False))
-    if folder.suffix == ".parquet" and folder.is_file():
-        return load_dataset("parquet", data_files=glob.escape(str(folder.resolve())), streaming=options.streaming)
-    if not folder.is_dir():
-        if isinstance(source, os.PathLike) or folder.is_absolute() or source.startswith(".") or folder.exists():
-            raise FileNotFoundError(f"{source} is not a folder.")
-        return load_dataset(source, options.dataset_config_name, streaming=options.streaming, token=token)
-    if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():
-        return load_from_disk(str(folder))
-    files = visible_files(folder)
-    if metadata := [path for path in files if path.name in FILE_NAMES]:
-        return read_metadata(folder, metadata)
-    if any(path.suffix == ".parquet" for path in files):
-        if glob.has_magic(str(folder.resolve())):
-            raise ValueError(f"`datasets` reads the *, ? or [ in {folder.resolve()} as a pattern. Rename the folder.")
-        return load_dataset(str(folder.resolve()), options.dataset_config_name, streaming=options.streaming)
-    return read_idx_folder(folder) or read_image_folder(folder, min_classes)
+    if path.suffix == ".npy" and path.is_file():
+        return read_vectors(np.load(path, allow_pickle=False))
+    if path.suffix == ".parquet" and path.is_file():
+        return load_dataset("parquet", data_files=glob.escape(str(path.resolve())), streaming=options.streaming)
+    if path.is_dir():
+        return _open_folder(path, options, min_classes)
+    if isinstance(source, os.PathLike) or path.is_absolute() or source.startswith(".") or path.exists():
+        raise FileNotFoundError(f"{source} is not a folder.")
+    return load_dataset(source, options.dataset_config_name, streaming=options.streaming, token=token)
 
 
 def source_name(source: Source) -> str | None:
@@ -57,11 +76,17 @@ def source_name(source: Source) -> str | None:
 
 
 def open_split(
-    source: Source, options: DataOptions, preferred: Sequence[str], min_classes: int, limit: int | None, seed: int
+    source: Source,
+    options: DataOptions,
+    preferred: Sequence[str],
+    min_classes: int,
+    limit: int | None,
+    seed: int,
+    class_names: Sequence[str] | None = None,
 ) -> Dataset:
     """The split that `options` name, or else the first of `preferred` that exists, or else the only one.
 
-    With no `min_classes`, labels are not needed. `limit` and `seed` choose the rows that are kept of a stream.
+    With no `min_classes`, labels are not needed. The arguments after it choose the rows that are kept of a stream.
     """
     data, split = _open(source, options, min_classes), options.split
     if isinstance(data, DatasetDict | IterableDatasetDict):
@@ -73,8 +98,8 @@ def open_split(
     elif split:
         raise ValueError(f"`split` is {split!r}, but the data is a single split already. Leave `split` out.")
     if isinstance(data, IterableDataset):
-        return spool(data.with_format(None), options, min_classes > 0, limit, seed)
-    options.refuse(["max_stream_rows"], "the data is not a stream")
+        return spool(data.with_format(None), options, min_classes > 0, limit, seed, class_names)
+    options.refuse(["streaming", "max_stream_rows"], "the data is not a stream")
     if data.cache_files and not isinstance(source, Opened):  # The caller's own may be shuffled, cut or renamed.
         return FileDataset(data.data, data.info)
     return data.with_format(None)

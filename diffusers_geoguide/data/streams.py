@@ -6,6 +6,7 @@ import random
 import tempfile
 import weakref
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from .columns import find_label_columns, find_sample_column
 from .labels import label_text
 
 
-def _kept_rows(path: str, features: Features, rows: list[int]) -> Dataset:
+def _kept_rows(path: str, features: Features, rows: list[int]) -> FileDataset:
     """A copy of `rows`, in a file that lasts as long as the data set."""
     folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     copy = str(Path(folder.name, "kept.arrow"))
@@ -33,10 +34,18 @@ def _kept_rows(path: str, features: Features, rows: list[int]) -> Dataset:
     return dataset
 
 
-def spool(stream: IterableDataset, options: DataOptions, labelled: bool, limit: int | None, seed: int) -> Dataset:
+def spool(
+    stream: IterableDataset,
+    options: DataOptions,
+    labelled: bool,
+    limit: int | None,
+    seed: int,
+    class_names: Sequence[str] | None,
+) -> Dataset:
     """About `limit` rows at random, shared evenly between the classes, in whatever order the stream has them.
 
-    It is read to its end, unless a `ClassLabel` shows that every class has its share. Unlabelled rows keep no image.
+    It is read to its end, unless a `ClassLabel` shows that every class has its share. Unlabelled rows are only counted.
+    A class that is not among `class_names`, if those are given, keeps one row, so that an error can name it.
     """
     if stream.features is None:
         found = Dataset.from_list(list(stream.take(ROWS_AT_ONCE))).features
@@ -49,31 +58,37 @@ def spool(stream: IterableDataset, options: DataOptions, labelled: bool, limit: 
     features = Features({column: Image() if isinstance(found[column], Image) else found[column]})
     features |= dict.fromkeys(labels, Value("string")) | typed
     kinds = math.prod(label.num_classes for label in typed.values()) if labels and len(typed) == len(labels) else None
-
     # Each class keeps the rows that drew the highest numbers, which is a uniform sample of it.
     kept: defaultdict[tuple, list[tuple[float, int]]] = defaultdict(list)
-    draw, written, unlabelled = random.Random(seed).random, 0, []
+    wanted = set(class_names or ())
+
+    def share(key: tuple) -> float:
+        if wanted:
+            name = typed[labels[0]].names[int(key[0])] if typed else key[0]
+            if wanted.isdisjoint([name, f"{labels[0]}={name}"]):
+                return 1
+        return math.ceil(limit / len(wanted or kept)) if limit else math.inf
+
+    draw, written, unlabelled = random.Random(seed).random, 0, 0
     rows = tqdm(islice(stream, options.max_stream_rows), "Streaming", unit="row", disable=not options.progress)
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "rows.arrow"))
         with ArrowWriter(features=features, path=path, writer_batch_size=ROWS_AT_ONCE) as writer:
             for row in rows:
-                key, sample = tuple(label_text(row[name], name) for name in labels), row[column]
+                key = tuple(label_text(row[name], name) for name in labels)
                 if labels and not any(key):
-                    sample = None
-                    unlabelled.append(written)
-                else:
-                    heap, entry = kept[key], (draw(), written)
-                    share = math.ceil(limit / len(kept)) if limit else math.inf
-                    heapq.heappush(heap, entry)
-                    if entry in [heapq.heappop(heap) for _ in range(int(max(len(heap) - share, 0)))]:
-                        continue
+                    unlabelled += 1
+                    continue
+                heap, entry = kept[key], (draw(), written)
+                heapq.heappush(heap, entry)
+                if entry in [heapq.heappop(heap) for _ in range(int(max(len(heap) - share(key), 0)))]:
+                    continue
                 values = {name: row[name] if name in typed else text for name, text in zip(labels, key, strict=True)}
-                writer.write(features.encode_example({column: sample, **values}))
+                writer.write(features.encode_example({column: row[column], **values}))
                 written += 1
-                if sample is not None and kinds and len(kept) >= kinds:
-                    full = (all(labels) and len(heap) >= share for labels, heap in kept.items())
-                    if sum(full) == kinds:
-                        break
+                if kinds and len(kept) >= kinds and sum(all(k) and len(kept[k]) >= share(k) for k in kept) == kinds:
+                    break
             writer.finalize()
-        return _kept_rows(path, features, [*unlabelled, *(row for heap in kept.values() for _, row in heap)])
+        dataset = _kept_rows(path, features, [row for heap in kept.values() for _, row in heap])
+    dataset.num_unlabelled = unlabelled
+    return dataset

@@ -15,6 +15,7 @@ from ..models.denoiser import data_units, sample_shape, weights_digest
 from ..models.identity import hub_origin
 from ..models.scales import DataScales
 from ..models.sizing import image_size
+from ..models.subspaces import ClassSubspaces
 from ..options import FitOptions, TrainOptions
 from ..pipelines.classifier_free import ClassifierFreeGuidancePipeline
 from ..pipelines.loading import Base
@@ -27,7 +28,7 @@ from ..schedulers.bridge import BridgeScheduler
 from .loop import train
 from .objectives.bridge import BridgeMatching
 from .objectives.flow import FlowMatching
-from .objectives.score import ScoreMatching
+from .objectives.score import EDM_DATA_STD, ScoreMatching
 from .recipes import loop_defaults, new_denoiser, new_scheduler, start_from
 from .run import Run, seeded
 from .subspaces import fit_gaussian
@@ -39,7 +40,8 @@ def _read_data(source: Source, shape: tuple[int, ...] | None, options: TrainOpti
     """In `shape`, or else in one that suits the data."""
     dataset, column = open_samples(source, options, options.max_images, labelled=options.class_conditional)
     if shape is None:
-        shape = native_shape(dataset, column)
+        # With labels, the rows are chosen by class, and may be any.
+        shape = native_shape(dataset, column, None if options.class_conditional else options.max_images, options.seed)
         shape = shape if len(shape) == 1 else (shape[0], *image_size(shape[1:], options.resolution))
     if len(shape) == 1:
         options.refuse(["resolution", "random_flip"], "the data are vectors")
@@ -48,13 +50,16 @@ def _read_data(source: Source, shape: tuple[int, ...] | None, options: TrainOpti
     return read_labelled(dataset, shape, options, options.max_images or len(dataset), options.seed)
 
 
-def _objective(scheduler: SchedulerMixin, data_std: float, run: Run[TrainOptions]) -> Callable[..., Tensor]:
+def _objective(
+    scheduler: SchedulerMixin, gaussian: ClassSubspaces | None, run: Run[TrainOptions]
+) -> Callable[..., Tensor]:
     config, options = scheduler.config, run.options
     if isinstance(scheduler, FlowMatchEulerDiscreteScheduler):
         return FlowMatching(config.num_train_timesteps)
     if isinstance(scheduler, BridgeScheduler):
         return BridgeMatching(config.num_train_timesteps, config.diffusivity)
     sigmas = torch.from_numpy(scheduler.schedule.sigmas).to(run.device, torch.float32)
+    data_std = EDM_DATA_STD if gaussian is None else DataScales.from_subspaces(gaussian).std
     return ScoreMatching(sigmas, config.prediction_type, options.noise_sampling, data_std, config.trained_lambda)
 
 
@@ -70,6 +75,8 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
     """
     run = Run(TrainOptions(**options), base)
     chosen = run.options
+    if base is None:
+        chosen.refuse(["revision", "variant"], "there is no base to start from")
     with seeded(chosen.seed, run.device):
         unet, scheduler = (None, new_scheduler(chosen)) if base is None else start_from(base, chosen)
         data = _read_data(dataset, None if unet is None else sample_shape(unet), chosen)
@@ -87,10 +94,12 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
     defaults = loop_defaults(unet, base is not None, chosen) | {"fisher_lambda": scheduler.config.get("trained_lambda")}
     run.settle(defaults, data=data.digest(), base=origin)
 
-    generator = torch.Generator().manual_seed(chosen.seed)
-    some = data.subset(torch.randperm(len(data), generator=generator)[: FitOptions.max_images])
-    gaussian = fit_gaussian(some, FitOptions.rank, run.device, generator)
-    objective = _objective(scheduler, DataScales.from_subspaces(gaussian).std, run)
+    gaussian = None
+    if chosen.objective == "diffusion" and (not class_names or chosen.noise_sampling == "edm"):
+        generator = torch.Generator().manual_seed(chosen.seed)
+        some = data.subset(torch.randperm(len(data), generator=generator)[: FitOptions.max_images])
+        gaussian = fit_gaussian(some, FitOptions.rank, run.device, generator)
+    objective = _objective(scheduler, gaussian, run)
     order = ShuffledEpochs(len(data), chosen.seed)
 
     def batch_loss(net: Callable[..., Any], stretch: slice) -> Tensor:
@@ -105,6 +114,7 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
             return TransportPipeline(model, scheduler)
         if class_names:
             return ClassifierFreeGuidancePipeline(model, scheduler, dict(enumerate(class_names)), unseen_ids=unseen)
+        assert gaussian is not None
         return UnguidedPipeline(model, scheduler, gaussian)
 
     def preview(model: ModelMixin) -> Image.Image:

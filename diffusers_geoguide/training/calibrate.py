@@ -13,7 +13,7 @@ from ..models.denoiser import NetworkDenoiser, sample_shape
 from ..models.identity import describe_base
 from ..models.scales import DataScales
 from ..models.subspaces import ClassSubspaces
-from ..options import CalibrationOptions, FitOptions
+from ..options import CalibrationOptions, DataOptions, FitOptions, own_fields
 from ..pipelines.bases import LoadedBase, read_base
 from ..pipelines.batch import default_batch_size
 from ..pipelines.loading import Base, open_base
@@ -63,6 +63,8 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
     """
     run = Run(CalibrationOptions(**options), base)
     chosen, generator = run.options, torch.Generator().manual_seed(run.options.seed)
+    if dataset is None:
+        chosen.refuse(own_fields(DataOptions), "there is no data set")
     source = open_base(base, **chosen.loading)
     unet, scheduler, vae = loaded = read_base(source).to(run.device)
     if getattr(source, "subspaces", None) is None:

@@ -13,7 +13,7 @@ from ..data.samples import Samples
 from ..data.sources import Source, source_name
 from ..models.manifold_net import ManifoldNet
 from ..models.scales import DataScales
-from ..options import NetOptions
+from ..options import LoopOptions, NetOptions, own_fields
 from ..pipelines.bases import LoadedBase, read_base
 from ..pipelines.fitted import FittedPipeline
 from ..pipelines.generation import without_step_bar
@@ -99,7 +99,7 @@ def add_classes(pipeline: Base, dataset: Source, **options: Any) -> FittedPipeli
         raise ValueError(f"{type(old).__name__} has no fitted classes to add to. Fit some with `geoguide fit`.")
     nets = {name: part for name, part in old.components.items() if isinstance(part, ManifoldNet)}
     if not nets:
-        chosen.refuse(["num_replay", "num_draws", *TUNING_DEFAULTS], "linear guidance has no net")
+        chosen.refuse(["num_replay", *own_fields(LoopOptions), *own_fields(NetOptions)], "linear guidance has no net")
     if any(net.config.objective != "margin" for net in nets.values()):
         raise ValueError("Classes cannot be added to a net that was trained on equation 17. Fit anew on all of them.")
     base, generator = read_base(old.to(run.device)), torch.Generator().manual_seed(chosen.seed)

@@ -66,6 +66,7 @@ def _class_means(images: LabelledImages, device: torch.device) -> Tensor:
     classes = len(images.class_names)
     means = torch.zeros(classes, math.prod(images.shape), device=device)
     for samples, labels in _batches(images, device):
+        # Unlike `index_add_`, a product adds up in the same order each time on a GPU.
         means += torch.nn.functional.one_hot(labels, classes).T.float() @ samples
     return means / images.class_counts.to(device).clamp(min=1)[:, None]
 
