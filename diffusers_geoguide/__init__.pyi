@@ -19,10 +19,10 @@ from .models.manifold_net import StandaloneManifoldNet as StandaloneManifoldNet
 from .models.mixture import ExactMixture as ExactMixture
 from .models.subspaces import ClassSubspaces as ClassSubspaces
 from .models.vector import VectorDenoiser as VectorDenoiser
-from .pipelines.base import GuidedPipeline as GuidedPipeline
 from .pipelines.classifier import ClassifierGuidancePipeline as ClassifierGuidancePipeline
 from .pipelines.classifier_free import ClassifierFreeGuidancePipeline as ClassifierFreeGuidancePipeline
 from .pipelines.gegm import GeGMPipeline as GeGMPipeline
+from .pipelines.guided import GuidedPipeline as GuidedPipeline
 from .pipelines.hub import push_folder as push_folder
 from .pipelines.linear import LinearGuidancePipeline as LinearGuidancePipeline
 from .pipelines.loading import attach_guidance as attach_guidance
@@ -34,9 +34,9 @@ from .pipelines.universal import UniversalGuidancePipeline as UniversalGuidanceP
 from .schedulers.bridge import BridgeScheduler as BridgeScheduler
 from .schedulers.ou import OUFlowScheduler as OUFlowScheduler
 from .schedulers.ou import OUSDEScheduler as OUSDEScheduler
-from .training.base import train_base as train_base
 from .training.calibrate import calibrate as calibrate
 from .training.extend import add_classes as add_classes
 from .training.fit import fit_classifier as fit_classifier
 from .training.fit import fit_gegm as fit_gegm
 from .training.fit import fit_linear as fit_linear
+from .training.train_base import train_base as train_base

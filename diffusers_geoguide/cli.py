@@ -1,6 +1,7 @@
 """The `geoguide` command: from arguments to calls. PyTorch is imported only once the arguments are sound."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
@@ -15,10 +16,12 @@ from .options import (
     EvaluationOptions,
     FitOptions,
     NetOptions,
+    OutputOptions,
     SampleOptions,
     TrainOptions,
 )
-from .outputs import prepare_output_dir
+from .outputs import EVALUATION_FILES, check_unused, prepare_output_dir
+from .pipelines.layout import MODEL_FILES, local_folder
 
 FITS = {"gegm": NetOptions, "linear": FitOptions, "classifier": NetOptions}
 LOADING_FLAGS = ("folder", "example", "dtype", "revision", "variant")
@@ -60,6 +63,15 @@ def _add_pipeline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="the networks' precision (default: float32)")
 
 
+def _check_places(model: str | None, options: OutputOptions, results: Sequence[str] = MODEL_FILES) -> None:
+    """What a run would refuse only after the imports."""
+    if model is not None:
+        local_folder(model)
+    is_main = os.environ.get("RANK", "0") == "0"  # No other process writes.
+    if is_main and options.output_dir and not getattr(options, "resume_from_checkpoint", None):
+        check_unused(options.output_dir, options.overwrite_output_dir, *results)
+
+
 def _load(folder: str | None, example: str, dtype: str, **loading: str | None) -> Any:
     if folder is None and any(loading.values()):
         raise ValueError("--revision and --variant need a --pretrained_model_name_or_path.")
@@ -97,12 +109,13 @@ def _labels(
 def _sample(**flags: Any) -> None:
     loading = {name: flags.pop(name) for name in LOADING_FLAGS}
     options = SampleOptions(**flags)
+    _check_places(loading["folder"], options, results=())
     destination = prepare_output_dir(flags["output_dir"], overwrite=False)
     pipeline = _load(**loading)
 
     from .distributed import process_state
-    from .pipelines.base import GuidedPipeline
     from .pipelines.export import write_samples
+    from .pipelines.guided import GuidedPipeline
     from .schedulers.ou import OUFlowScheduler
 
     if changes := options.given("solver", "spacing", "fisher_lambda"):
@@ -125,7 +138,7 @@ def _sample(**flags: Any) -> None:
 
 
 def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
-    CalibrationOptions(**options)
+    _check_places(base, CalibrationOptions(**options))
 
     from .training.calibrate import calibrate
 
@@ -134,7 +147,7 @@ def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
 
 def _fit(guidance: str | None, add_classes: bool, base: str, dataset: str, **options: Any) -> None:
     if add_classes:
-        NetOptions(**options)
+        _check_places(base, NetOptions(**options))
 
         from .training import extend
 
@@ -143,7 +156,7 @@ def _fit(guidance: str | None, add_classes: bool, base: str, dataset: str, **opt
     guidance = guidance or "gegm"
     if unused := options.keys() - {field.name for field in fields(FITS[guidance])}:
         raise ValueError(f"--guidance {guidance} trains no net, so it takes no --{min(unused)}.")
-    FITS[guidance](**options)
+    _check_places(base, FITS[guidance](**options))
 
     from .training import fit
 
@@ -151,9 +164,9 @@ def _fit(guidance: str | None, add_classes: bool, base: str, dataset: str, **opt
 
 
 def _train(base: str | None, dataset: str, **options: Any) -> None:
-    TrainOptions(**options)
+    _check_places(base, TrainOptions(**options))
 
-    from .training.base import train_base
+    from .training.train_base import train_base
 
     train_base(dataset, base, **options)
 
@@ -166,7 +179,7 @@ def _push(folder: str, repo_id: str, **options: Any) -> None:
 
 def _evaluate(dataset: str, **options: Any) -> None:
     loading = {name: options.pop(name) for name in LOADING_FLAGS}
-    EvaluationOptions(**options)
+    _check_places(loading["folder"], EvaluationOptions(**options), EVALUATION_FILES)
 
     from .evaluation.evaluator import evaluate
 

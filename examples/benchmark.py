@@ -9,6 +9,7 @@ and linear rows use the bundled guidance; the other nets are fitted here, and sa
 
 import argparse
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -125,16 +126,16 @@ def main() -> None:
 
     runs: list[Run] = []
     verdicts = []
-    for group in args.groups:
-        for name, pipeline, call in getattr(contenders, group)():
-            if args.rows and name not in args.rows:
-                continue
-            run = evaluator.run(pipeline, name=name, **call)
-            runs.append(run)
-            if second is not None:
-                verdicts.append((name, f"{run.scores.accuracy:.1%}", f"{second.accuracy(run.images, run.labels):.1%}"))
-            if state.is_main_process:
-                evaluator.report(runs).save(folder)
+    rows: Iterator[Row] = (row for group in args.groups for row in getattr(contenders, group)())
+    if args.rows:  # It ends with the last of them, before any later row's net is fitted.
+        rows = islice((row for row in rows if row[0] in args.rows), len(args.rows))
+    for name, pipeline, call in rows:
+        run = evaluator.run(pipeline, name=name, **call)
+        runs.append(run)
+        if second is not None:
+            verdicts.append((name, f"{run.scores.accuracy:.1%}", f"{second.accuracy(run.images, run.labels):.1%}"))
+        if state.is_main_process:
+            evaluator.report(runs).save(folder)
     if not state.is_main_process:
         return
     plot_accuracy_against_cost([run for run in runs if ", eta" not in run.name], folder / "accuracy_against_cost.png")

@@ -7,7 +7,7 @@ from datasets import Dataset
 from PIL import Image
 from toys import NAMES, TEMPLATES, accuracy, bars_dataset, pictures, seeded
 
-from diffusers_geoguide import add_classes, evaluate, fit_classifier, fit_gegm, fit_linear, load_pipeline
+from diffusers_geoguide import add_classes, evaluate, fit_classifier, fit_gegm, fit_linear, load_pipeline, train_base
 from diffusers_geoguide.cli import main
 from diffusers_geoguide.data.labelled import load_labelled_images
 from diffusers_geoguide.options import DataOptions
@@ -140,6 +140,12 @@ def test_adding_to_linear_guidance_is_as_good_as_fitting_anew(base, dataset):
         add_classes(old, dataset)
     with pytest.raises(ValueError, match="no fitted classes"):
         add_classes(base, dataset)
+
+
+def test_adding_to_linear_guidance_cannot_resume_into_another_models_folder(linear, dataset, tmp_path):
+    train_base(dataset, model_width=8, max_train_steps=1, checkpointing_steps=1, output_dir=tmp_path)
+    with pytest.raises(ValueError, match=r"`resume_from_checkpoint`.*has no net"):
+        add_classes(linear, bars_dataset(names=list("abc")), output_dir=tmp_path, resume_from_checkpoint="latest")
 
 
 def test_a_value_is_added_to_one_attribute(base):

@@ -36,12 +36,20 @@ def sample(gegm, tmp_path):
         ("train --output_dir out --train_data_dir missing", "not a folder"),
         ("fit --output_dir out --pretrained_model_name_or_path a --dataset_name b --rank 513", "from 1 to 512"),
         ("evaluate --output_dir out --dataset_name b --num_samples 1", "at least 2"),
+        ("sample --output_dir out --pretrained_model_name_or_path ./missing", "not a folder with a saved pipeline"),
+        ("train --output_dir ../used --dataset_name b", "model_index.json exists"),
+        ("evaluate --output_dir ../used --dataset_name b", "results.json exists"),
     ],
 )
 def test_help_and_argument_errors_do_not_wait_for_torch(tmp_path, arguments, answer):
+    for name in "used", "here":
+        (tmp_path / name).mkdir()
+    for name in "model_index.json", "results.json":
+        (tmp_path / "used" / name).touch()
     command = [sys.executable, "-X", "importtime", "-m", "diffusers_geoguide", *arguments.split()]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert answer in result.stdout + result.stderr and "torch" not in result.stderr and not any(tmp_path.iterdir())
+    result = subprocess.run(command, cwd=tmp_path / "here", capture_output=True, text=True)
+    assert answer in result.stdout + result.stderr and "torch" not in result.stderr
+    assert not any((tmp_path / "here").iterdir())
 
 
 @pytest.mark.parametrize("guidance", ["linear", "gegm", "classifier"])

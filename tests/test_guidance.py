@@ -5,20 +5,22 @@ import math
 import diffusers
 import pytest
 import torch
-from toys import NAMES, TEMPLATES, accuracy, exact_base, judge, seeded
+from toys import NAMES, TEMPLATES, accuracy, exact_base, judge, seeded, small_unet
 
 from diffusers_geoguide import (
     ClassifierFreeGuidancePipeline,
+    ExactMixture,
+    LinearGuidancePipeline,
     OUFlowScheduler,
     UniversalGuidancePipeline,
     fit_linear,
 )
 from diffusers_geoguide.guidance.base import saturate, unit
+from diffusers_geoguide.guidance.classes import Classes
 from diffusers_geoguide.guidance.classifier import ScoreShift, surprise
 from diffusers_geoguide.guidance.gradient import GradientFlow, UnitNormal, differentiate
 from diffusers_geoguide.guidance.manifold import margin
 from diffusers_geoguide.guidance.projection import ProjectionFlow
-from diffusers_geoguide.guidance.target import Classes
 from diffusers_geoguide.models.subspaces import Gaussians
 from diffusers_geoguide.process import Level, time_to_sigma
 
@@ -136,6 +138,27 @@ def test_classifier_free_guidance_at_scale_one_is_the_conditional_model():
     torch.testing.assert_close(guided, state, atol=1e-3, rtol=0)
     with pytest.raises(ValueError, match="'row', 'column', 'square'"):
         pipeline(3)
+
+
+@pytest.mark.parametrize("kind", [OUFlowScheduler, diffusers.DDIMScheduler])
+def test_classifier_free_guidance_acts_from_the_first_step(kind):
+    scheduler = kind(beta_schedule="squaredcos_cap_v2", prediction_type="v_prediction")
+    if kind is diffusers.DDIMScheduler:
+        scheduler.register_to_config(timestep_spacing="trailing")
+    pipeline = ClassifierFreeGuidancePipeline(small_unet(num_class_embeds=3).eval(), scheduler, {0: "a", 1: "b"})
+    first, second = (pipeline(name, num_inference_steps=1, generator=seeded(), output_type="pt")[0] for name in "ab")
+    assert (first - second).abs().max() > 0.01
+
+
+def test_rescaling_is_refused_where_it_would_do_nothing(linear):
+    with pytest.raises(ValueError, match="`guidance_rescale` does not apply"):
+        linear(0, method="equation_10", guidance_rescale=0.5)
+
+
+def test_rescaling_leaves_an_estimate_of_one_value_as_it_is():
+    mixture = ExactMixture.gaussians([[3.0], [-3.0]], 0.05)
+    pipeline = LinearGuidancePipeline(mixture, mixture.make_scheduler(), mixture.make_subspaces())
+    torch.testing.assert_close(*(pipeline(0, generator=seeded(), guidance_rescale=share)[0] for share in (0, 1)))
 
 
 def test_classifier_free_guidance_needs_a_null_class():

@@ -19,6 +19,7 @@ from toys import NAMES, accuracy, bars_dataset, seeded, small_unet
 
 from diffusers_geoguide import (
     GeGMPipeline,
+    LinearGuidancePipeline,
     UnguidedPipeline,
     attach_guidance,
     fit_gegm,
@@ -61,8 +62,7 @@ def card(hub, name):
     return ModelCard(hub.repositories[name].files["README.md"].decode())
 
 
-def run_snippet(text):
-    scope = {}
+def run_snippet(text, **scope):
     exec(re.search(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)[1], scope)
     return scope
 
@@ -330,3 +330,37 @@ def test_every_save_writes_the_card_and_keeps_what_a_person_wrote(linear, hub, t
         assert written.text.strip().startswith("By me.") and written.text.strip().endswith("Thanks to all.")
         assert re.findall(r"linear_weight \| (\S+)", written.text) == [str(weight)]
         assert all(f"| {name} |" in written.text for name in NAMES)
+
+
+def test_guidance_alone_is_not_pushed_over_a_whole_model(base, linear, dataset, hub, hub_base, tmp_path):
+    linear.push_to_hub("me/whole-first", token=TOKEN)
+    head = hub.repositories["me/whole-first"].head
+    with pytest.raises(FileExistsError, match="holds a whole"):
+        linear.push_to_hub("me/whole-first", guidance_only=True, token=TOKEN)
+    assert hub.repositories["me/whole-first"].head == head
+    linear.save_pretrained(tmp_path)
+    fit_linear("them/bars", dataset, output_dir=tmp_path, overwrite_output_dir=True, guidance_only=True)
+    (tmp_path / "pipeline.py").write_text("print('mine')")
+    for _ in range(2):
+        push_folder(tmp_path, "me/alone-twice", token=TOKEN)
+    assert load_pipeline("me/alone-twice").class_names == NAMES
+
+
+def test_a_users_own_pipeline_file_is_not_pushed(linear, hub, tmp_path):
+    linear.save_pretrained(tmp_path)
+    (tmp_path / "pipeline.py").write_text("print('mine')")
+    push_folder(tmp_path, "me/no-stub", token=TOKEN)
+    assert "pipeline.py" not in hub.repositories["me/no-stub"].files
+
+
+@pytest.mark.parametrize("guidance_only", [False, True])
+def test_a_subclass_opens_as_its_card_says(dataset, hub, hub_base, guidance_only):
+    class Mine(LinearGuidancePipeline):
+        pass
+
+    name = f"me/subclass-{guidance_only}"
+    Mine.from_pipe(fit_linear("them/bars", dataset)).push_to_hub(name, guidance_only=guidance_only, token=TOKEN)
+    assert type(run_snippet(card(hub, name).text, Mine=Mine)["pipe"]) is Mine
+    assert "pipeline.py" not in hub.repositories[name].files
+    with pytest.raises(ValueError, match=r"Mine\.from_pretrained"):
+        load_pipeline(name)

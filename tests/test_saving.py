@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from diffusers import DDPMPipeline, DDPMScheduler
+from diffusers import DDPMPipeline, DDPMScheduler, DiffusionPipeline
 from safetensors.torch import load_file
 from toys import NAMES, accuracy, seeded, small_unet
 
@@ -15,11 +15,13 @@ from diffusers_geoguide import (
     LinearGuidancePipeline,
     OUSDEScheduler,
     UniversalGuidancePipeline,
+    attach_guidance,
     fit_linear,
     load_example,
     load_pipeline,
 )
 from diffusers_geoguide.pipelines import loading
+from diffusers_geoguide.pipelines.layout import list_files
 
 RELOAD = """
 import sys, torch
@@ -90,7 +92,9 @@ def test_a_variant_saved_by_a_later_diffusers_keeps_the_plain_weights(gegm, tmp_
 
 def test_pickled_weights_are_not_read(base, linear, dataset, tmp_path):
     base.save_pretrained(tmp_path / "base", safe_serialization=False)
-    linear.save_pretrained(tmp_path / "linear", safe_serialization=False)
+    with pytest.raises(ValueError, match="only safetensors"):
+        linear.save_pretrained(tmp_path / "linear", safe_serialization=False)
+    DiffusionPipeline.save_pretrained(linear, tmp_path / "linear", safe_serialization=False)
     with pytest.raises(OSError, match="safetensors"):
         fit_linear(tmp_path / "base", dataset)
     with pytest.raises(OSError, match="safetensors"):
@@ -138,11 +142,12 @@ def test_the_bundled_guidance_fits_a_base_of_its_architecture(monkeypatch):
         load_example("mnist")
 
 
-def test_numpy_settings_are_saved_and_misspelt_ones_refused(linear, tmp_path):
+def test_numpy_settings_are_saved_and_misspelt_or_unread_ones_refused(linear, tmp_path):
     linear.configure(linear_weight=np.float32(2), num_inference_steps=np.int64(3)).save_pretrained(tmp_path)
     assert load_pipeline(tmp_path).settings == linear.settings
-    with pytest.raises(ValueError, match="'strength'"):
-        linear.configure(strenght=1)
+    for name in "linear_wieght", "strength":
+        with pytest.raises(ValueError, match="'linear_weight'"):
+            linear.configure(**{name: 1})
 
 
 def test_from_pipe_shares_components_and_a_fitted_folder_is_a_base(gegm, linear, dataset, tmp_path):
@@ -150,3 +155,36 @@ def test_from_pipe_shares_components_and_a_fitted_folder_is_a_base(gegm, linear,
     same, other = GeGMPipeline.from_pipe(gegm), LinearGuidancePipeline.from_pipe(gegm)
     assert same.unet is other.unet is gegm.unet and (same.settings, other.settings) == (gegm.settings, linear.settings)
     torch.testing.assert_close(images(fit_linear(tmp_path, dataset)), images(linear), atol=1e-3, rtol=0)
+
+
+def test_the_users_own_files_are_not_replaced_removed_or_listed_for_a_push(base, linear, dataset, tmp_path):
+    (tmp_path / "pipeline.py").write_text("print('mine')")
+    with pytest.raises(FileExistsError, match="your own"):
+        linear.save_pretrained(tmp_path)
+    with pytest.raises(FileExistsError, match="your own"):
+        fit_linear(base, "never/opened", output_dir=tmp_path, overwrite_output_dir=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["print('mine')"]
+
+    linear.save_pretrained(folder := tmp_path / "model")
+    own = {"unet/notes.json", "unet/backup.safetensors", "unet/old.best.safetensors"}
+    for name in own:
+        (folder / name).write_text("mine")
+    fit_linear(base, dataset, rank=4).save_pretrained(folder)
+    assert all((folder / name).exists() for name in own) and own.isdisjoint(list_files(folder, ["unet"]))
+
+
+def test_guidance_alone_replaces_a_whole_model_only_when_told(base, linear, tmp_path):
+    for name, whole in {"base": base, "guided": linear}.items():
+        whole.save_pretrained(tmp_path / name)
+        with pytest.raises(FileExistsError, match=f"holds a whole {type(whole).__name__}"):
+            linear.save_pretrained(tmp_path / name, guidance_only=True)
+    for _ in range(2):
+        linear.save_pretrained(tmp_path / "alone", guidance_only=True)
+    assert attach_guidance(tmp_path / "base", tmp_path / "alone").class_names == NAMES
+
+
+def test_another_kind_of_pipeline_keeps_the_weights_but_not_the_preview(gegm, tmp_path):
+    gegm.save_pretrained(tmp_path)
+    (tmp_path / "preview.png").touch()
+    LinearGuidancePipeline.from_pipe(gegm).save_pretrained(tmp_path, variant="fp16")
+    assert not (tmp_path / "preview.png").exists() and type(load_pipeline(tmp_path)) is LinearGuidancePipeline

@@ -13,12 +13,14 @@ import PIL.Image
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, Features, Image, Value
 
+from ..pipelines.layout import INDEX, STEP_PREVIEWS
+
 SPLIT_NAMES = {"train", "test", "val", "valid", "validation"}
 SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|val|eval)(ing|set|id|idation|uation)?(?![a-z])")
 # What a saved model, an unfinished run, `sample` and `evaluate` each leave in their folder.
 OUTPUT_MARKS = (
-    ["model_index.json"],
-    ["previews/step-*.png"],
+    [INDEX],
+    [STEP_PREVIEWS],
     ["grid*.png", "images*/00000*.png"],
     ["results.json", "samples-1.png"],
 )

@@ -15,10 +15,10 @@ from ..checks import check_count
 from ..data.labelled import load_labelled_images
 from ..data.sources import Source, source_name
 from ..distributed import process_state
-from ..guidance.target import Classes
+from ..guidance.classes import Classes
 from ..options import EvaluationOptions
-from ..outputs import prepare_output_dir
-from ..pipelines.base import GuidedPipeline
+from ..outputs import EVALUATION_FILES, prepare_output_dir
+from ..pipelines.guided import GuidedPipeline
 from ..pipelines.loading import load_pipeline
 from .estimates import Estimate, proportion
 from .extractors import Extractor, InceptionFeatures, load_extractor
@@ -131,7 +131,7 @@ def evaluate(
     chosen, state = EvaluationOptions(**options), process_state()
     folder = None
     if chosen.output_dir is not None:
-        folder = prepare_output_dir(chosen.output_dir, chosen.overwrite_output_dir, "results.*", "samples-*.png")
+        folder = prepare_output_dir(chosen.output_dir, chosen.overwrite_output_dir, *EVALUATION_FILES)
     if isinstance(pipeline, str | os.PathLike):
         pipeline = load_pipeline(pipeline).to(state.device)
     if not isinstance(pipeline, GuidedPipeline):

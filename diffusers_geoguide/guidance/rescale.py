@@ -13,6 +13,10 @@ class Rescaled(Combined):
     """Bring the guided estimate's standard deviation a `share` of the way back to the unguided one's."""
 
     def __init__(self, terms: Sequence[Guidance], share: float) -> None:
+        if terms and all(type(term).denoise is Guidance.denoise for term in terms):
+            raise ValueError(
+                "`guidance_rescale` does not apply, because this method moves the sample, not the estimate."
+            )
         super().__init__(terms)
         self.share = share
 
@@ -25,5 +29,6 @@ class Rescaled(Combined):
 
         guided = super().denoise(recording, x, level)
         # Every term makes its unguided call first.
-        plain_std, guided_std = (estimate.flatten(1).std(1) + 1e-8 for estimate in (estimates[0], guided))
+        # Unlike diffusers' `rescale_noise_cfg`, this leaves an estimate with no spread finite.
+        plain_std, guided_std = (estimate.flatten(1).std(1, correction=0) + 1e-8 for estimate in (estimates[0], guided))
         return guided.lerp(guided * per_sample(plain_std / guided_std, guided), self.share)

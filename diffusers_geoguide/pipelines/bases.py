@@ -11,6 +11,7 @@ from ..models.denoiser import sample_shape
 from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.flow import flow_as_diffusion
 from ..schedulers.ou import OUFlowScheduler
+from .layout import list_components
 
 # Our name for each component of a stock pipeline.
 ROLES = {"unet": "unet", "transformer": "unet", "vae": "vae", "vqvae": "vae", "scheduler": "scheduler"}
@@ -31,12 +32,6 @@ class LoadedBase(NamedTuple):
         for model in filter(None, (self.unet, self.vae)):
             model.to(device)
         return self
-
-
-def list_components(index: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
-    """The library and class of each component that a `model_index.json` names."""
-    entries = ((name, entry) for name, entry in index.items() if isinstance(entry, list | tuple) and len(entry) == 2)
-    return {name: tuple(entry) for name, entry in entries if not name.startswith("_") and isinstance(entry[0], str)}
 
 
 def check_components(kind: object, index: Mapping[str, Any]) -> None:

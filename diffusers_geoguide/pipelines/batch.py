@@ -51,7 +51,7 @@ def to_data(samples: Tensor, unet: ModelMixin, vae: ModelMixin | None) -> Tensor
     return data if data.ndim == 2 else data.clamp(0, 1)
 
 
-def to_output(batches: Sequence[Tensor], unet: ModelMixin, vae: ModelMixin | None, output_type: str) -> Any:
+def format_samples(batches: Sequence[Tensor], unet: ModelMixin, vae: ModelMixin | None, output_type: str) -> Any:
     """The samples are converted a batch at a time, so that no working copy of them all is made."""
     parts = iter(batches) if output_type == "latent" else (to_data(samples, unet, vae) for samples in batches)
     if output_type in ("latent", "pt"):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..checks import check_choice, check_count
 from ..models.autoencoder import image_shape
-from .batch import OUTPUT_TYPES, default_batch_size, draw_noise, to_output
+from .batch import OUTPUT_TYPES, default_batch_size, draw_noise, format_samples
 
 Progress = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -54,6 +54,6 @@ class BatchedPipeline(DiffusionPipeline):
             parts.append(
                 sample(rows, noise[rows], generator[rows] if isinstance(generator, list) else generator, inner)
             )
-        images = to_output(parts, self.unet, self.vae, output_type)
+        images = format_samples(parts, self.unet, self.vae, output_type)
         self.maybe_free_model_hooks()
         return ImagePipelineOutput(images=images) if return_dict else (images,)

@@ -20,6 +20,7 @@ from .layout import (
     RECORD,
     TRAINED,
     component_folders,
+    is_exported,
     list_files,
     variants,
 )
@@ -70,16 +71,19 @@ def _merge(existing: str, generated: ModelCard) -> str:
 def _usage(pipeline: Any, index: dict[str, Any], base: dict[str, Any], folder: Path) -> Iterator[str]:
     saved = {*variants(list_files(folder, component_folders(index))).values()}
     where = LOCATION if None in saved or not saved else f"{LOCATION}, variant={min(map(str, saved))!r}"
-    function, first = "load_pipeline", ""
-    if index.get(GUIDANCE_ONLY) and not base.get("name"):
-        function, first = "attach_guidance", '"path/to/its/base", '
-    lines = [f"from {PACKAGE} import {function}", "", f"pipe = {function}({first}{where})"]
+    name, needs_base = type(pipeline).__name__, index.get(GUIDANCE_ONLY) and not base.get("name")
+    if is_exported(name):
+        function, first = ("attach_guidance", '"path/to/its/base", ') if needs_base else ("load_pipeline", "")
+        lines = [f"from {PACKAGE} import {function}", "", f"pipe = {function}({first}{where})"]
+    else:
+        unet = ", unet=its_denoiser" if needs_base else ""
+        lines = [f"# Define or import {name} first.", f"pipe = {name}.from_pretrained({where}{unet})"]
     if hasattr(pipeline, "loss"):
         lines.append("pipe.loss = lambda samples, class_ids: samples.flatten(1).mean(1)  # your own loss goes here")
     call = f"{pipeline.classes.available[0]!r}, eta=1.0" if hasattr(pipeline, "classes") else "1"
     code = "\n".join([*lines, f"sample = pipe({call}).images[0]"])
     yield f"## Use\n\nWith the diffusers-geoguide package installed:\n\n```python\n{code}\n```"
-    if not index.get(GUIDANCE_ONLY):
+    if is_exported(name) and not index.get(GUIDANCE_ONLY):
         extra = "" if TRAINED in index else ', custom_pipeline="pipeline", trust_remote_code=True'
         yield f"Plain diffusers opens it with `DiffusionPipeline.from_pretrained({where}{extra})`."
 
@@ -105,7 +109,8 @@ def _classes(pipeline: Any) -> Iterator[str]:
     ]
     more = f"\n`pipe.class_names` lists all {len(ids)}." if len(ids) > LISTED_CLASSES else ""
     yield f"## Classes\n\n{markdown_table(['id', 'name', 'images fitted on'], rows)}{more}"
-    settings = [(name, f"{v:.3g}" if isinstance(v, float) else v) for name, v in vars(pipeline.settings).items()]
+    values = {name: getattr(pipeline.settings, name) for name in pipeline.setting_names}
+    settings = [(name, f"{value:.3g}" if isinstance(value, float) else value) for name, value in values.items()]
     yield f"## Defaults\n\n`eta=0` is unguided, and `eta=1` means:\n\n{markdown_table(['setting', 'value'], settings)}"
 
 

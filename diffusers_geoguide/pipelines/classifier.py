@@ -15,7 +15,7 @@ from ..models.manifold_net import ManifoldNet
 from ..models.subspaces import ClassSubspaces
 from ..process import PURE_NOISE
 from .fitted import FittedPipeline
-from .settings import Settings
+from .settings import CALL, OWN_TERM, START_AND_CONTRAST, Settings
 
 
 class ClassifierGuidancePipeline(FittedPipeline):
@@ -25,6 +25,7 @@ class ClassifierGuidancePipeline(FittedPipeline):
     """
 
     methods = ("with_linear", "equation_6")
+    setting_names = (*CALL, *START_AND_CONTRAST, *OWN_TERM)
 
     def __init__(
         self,

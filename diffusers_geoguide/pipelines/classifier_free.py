@@ -9,12 +9,14 @@ from diffusers import ModelMixin, SchedulerMixin
 
 from ..formats import FORMAT_VERSION
 from ..guidance.base import Guidance
+from ..guidance.classes import Classes
 from ..guidance.classifier_free import ClassifierFree
-from ..guidance.target import Classes, Target
+from ..guidance.target import Target
 from ..models.denoiser import NetworkDenoiser
-from ..process import PURE_NOISE
-from .base import GuidedPipeline
+from .guided import GuidedPipeline
 from .settings import Settings
+
+ABOVE_ANY_LEVEL = 1e9  # JSON has no infinity.
 
 
 class ClassifierFreeGuidancePipeline(GuidedPipeline):
@@ -59,7 +61,9 @@ class ClassifierFreeGuidancePipeline(GuidedPipeline):
         return self._classes
 
     def _default_settings(self) -> Settings:
-        return replace(super()._default_settings(), strength=2.0, guided_sigma_min=0.0, guided_sigma_max=PURE_NOISE)
+        return replace(
+            super()._default_settings(), strength=2.0, guided_sigma_min=0.0, guided_sigma_max=ABOVE_ANY_LEVEL
+        )
 
     def _denoiser(self, batch_size: int) -> NetworkDenoiser:
         null = torch.full((batch_size,), self._null_id, device=self._execution_device)

@@ -3,16 +3,17 @@
 from typing import Any
 
 from ..guidance.base import Guidance, Interval
+from ..guidance.classes import Classes
 from ..guidance.linear import LinearContrast
 from ..guidance.start import ClassStart
-from ..guidance.target import Classes, Target
+from ..guidance.target import Target
 from ..models.denoiser import sample_shape
 from ..models.identity import check_base
 from ..models.manifold_net import FeatureManifoldNet
 from ..models.scales import DataScales
 from ..process import Level
-from .base import GuidedPipeline
 from .batch import TAPPED_COST
+from .guided import GuidedPipeline
 from .planning import plan_from_gaussian
 
 

@@ -14,13 +14,14 @@ from ..guidance.target import Target
 from ..models.manifold_net import ManifoldNet
 from ..models.subspaces import ClassSubspaces
 from .fitted import FittedPipeline
-from .settings import Settings
+from .settings import CALL, LEVEL_SET, OWN_TERM, START_AND_CONTRAST, Settings
 
 
 class GeGMPipeline(FittedPipeline):
     """Guides linearly at high noise, then along the normal of a learned class manifold. Made by `fit_gegm`."""
 
     methods = ("unit_normal", "equation_16")
+    setting_names = (*CALL, *START_AND_CONTRAST, *OWN_TERM, *LEVEL_SET)
 
     def __init__(
         self,

@@ -1,7 +1,6 @@
 """Saved folders to and from the Hugging Face Hub."""
 
 import json
-import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,36 +11,31 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, hf
 from .cards import card_for_hub
 from .layout import (
     CARD,
-    COMPONENT_STUB,
     GUIDANCE_ONLY,
     INDEX,
     PIPELINE_STUB,
     PREVIEW,
     RECORD,
+    STUB,
     TRAINED,
+    Location,
+    check_holds_no_base,
+    component_files,
     component_folders,
+    has_stub,
     is_same_model,
     list_files,
+    local_folder,
     read_configs,
     variants,
 )
 
-Location = str | os.PathLike[str]
 # The keywords of `from_pretrained` that say where and how to download.
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
 
 
 def hub_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in HUB_OPTIONS if options.get(name) is not None}
-
-
-def _local(source: Location) -> Path | None:
-    """The folder, or `None` for what can only be a Hub id."""
-    path = Path(source).expanduser()
-    is_path = not isinstance(source, str) or path.exists() or path.is_absolute() or source.startswith(".")
-    if (is_path or len(path.parts) > 2) and not (path / INDEX).is_file():
-        raise FileNotFoundError(f"{source} is not a folder with a saved pipeline. Make one with `geoguide fit`.")
-    return path if is_path else None
 
 
 @contextmanager
@@ -52,17 +46,21 @@ def _naming(source: Location) -> Iterator[None]:
         raise OSError(f"{source} is not a folder, and no pipeline of that name came from the Hub: {error}") from error
 
 
+def _hub_index(repo_id: str, **options: Any) -> dict[str, Any]:
+    return json.loads(Path(hf_hub_download(repo_id, INDEX, **options)).read_bytes())
+
+
 def read_index(source: Location, **options: Any) -> dict[str, Any]:
-    folder = _local(source)
+    folder = local_folder(source)
     if folder is not None:
         return json.loads((folder / INDEX).read_bytes())
     with _naming(source):
-        return json.loads(Path(hf_hub_download(str(source), INDEX, **hub_options(options))).read_bytes())
+        return _hub_index(str(source), **hub_options(options))
 
 
 def fetch(source: Location, skip: Collection[str] = (), **options: Any) -> Path:
     """A local folder with the configs and safetensors of `source`, but for the components in `skip`. No code comes."""
-    if (folder := _local(source)) is not None:
+    if (folder := local_folder(source)) is not None:
         return folder
     names = [name for name in component_folders(read_index(source, **options)) if name not in skip]
     variant, hub = options.get("variant"), hub_options(options)
@@ -78,12 +76,14 @@ def fetch(source: Location, skip: Collection[str] = (), **options: Any) -> Path:
     return folder
 
 
-def open_repository(repo_id: str, private: bool | None, token: str | bool | None) -> str:
-    """Create the repository if need be, and return its full id."""
+def open_repository(repo_id: str, private: bool | None, token: str | bool | None, guidance_only: bool) -> str:
+    """Create the repository if need be, check that the push would do no harm there, and return its full id."""
     api = HfApi(token=token)
     repo_id = api.create_repo(repo_id, private=private or None, exist_ok=True).repo_id
     if private and not api.model_info(repo_id).private:
         raise ValueError(f"{repo_id} exists and is public. Make it private on the Hub, or choose another name.")
+    if guidance_only and INDEX in api.list_repo_files(repo_id):
+        check_holds_no_base(_hub_index(repo_id, token=token), repo_id)
     return repo_id
 
 
@@ -97,12 +97,9 @@ def _superseded(api: HfApi, repo_id: str, remote: list[str], root: Path, pushed:
         return []
     names = component_folders(read_index(root))
     folders = {*names, *component_folders(json.loads(read(INDEX)))}
-    ours = [
-        path
-        for path in remote
-        if path.rpartition("/")[0] in folders and path.endswith((".json", ".safetensors", COMPONENT_STUB))
-    ]
-    ours += [path for path in (RECORD, PIPELINE_STUB, PREVIEW) if path in remote]
+    ours = component_files(remote, folders) + [path for path in (RECORD, PREVIEW) if path in remote]
+    if PIPELINE_STUB in remote and STUB.fullmatch(read(PIPELINE_STUB)):
+        ours.append(PIPELINE_STUB)
     earlier = {name: read(path) for name in names if (path := f"{name}/config.json") in remote}
     kept = set(pushed)
     if is_same_model(earlier, read_configs(root, names)):
@@ -123,12 +120,14 @@ def push_folder(
     """Upload only the weights, configs, card and preview of a saved or trained folder. Returns the commit's URL."""
     root, api = Path(folder).expanduser(), HfApi(token=token)
     index = read_index(root)
-    extras = [PREVIEW, *([] if GUIDANCE_ONLY in index else [RECORD if TRAINED in index else PIPELINE_STUB])]
+    extras = [PREVIEW, RECORD] if TRAINED in index else [PREVIEW]
+    if not index.keys() & {GUIDANCE_ONLY, TRAINED} and has_stub(root):
+        extras.append(PIPELINE_STUB)
     files = [INDEX, *(name for name in extras if (root / name).is_file()), *list_files(root, component_folders(index))]
     for name in component_folders(index):
         if any((root / name).glob("*.bin")) and not any((root / name).glob("*.safetensors")):
             raise ValueError(f"{root / name} holds pickled weights. Only safetensors are shared; save it again.")
-    repo_id = open_repository(repo_id, private, token)
+    repo_id = open_repository(repo_id, private, token, GUIDANCE_ONLY in index)
     remote = api.list_repo_files(repo_id)
     operations: list[Any] = [CommitOperationDelete(path) for path in _superseded(api, repo_id, remote, root, files)]
     operations += [CommitOperationAdd(path, root / path) for path in files]

@@ -1,24 +1,45 @@
-"""The files of a saved folder, and what is changed in them after diffusers has written them."""
+"""The files of a saved folder, and what is changed in them after diffusers has written them. It imports no PyTorch."""
 
 import json
+import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .bases import list_components
+Location = str | os.PathLike[str]
 
 PACKAGE = __name__.partition(".")[0]
 
 INDEX, RECORD, FIT_RECORD = "model_index.json", "training.json", "fit.json"
-CARD, PREVIEW = "README.md", "preview.png"
+CARD, PREVIEW, STEP_PREVIEWS = "README.md", "preview.png", "previews/step-*.png"
 PIPELINE_STUB, COMPONENT_STUB = "pipeline.py", f"{PACKAGE}.py"
 # Keys of the index. diffusers passes over any that start with an underscore.
 GUIDANCE_ONLY, TRAINED, HAS_GAUSSIAN = "_guidance_only", "_trained_by_geoguide", "_has_gaussian"
 BASE_PARTS = ("unet", "vae")
+# Any of these shows that a folder holds a model.
+MODEL_FILES = INDEX, "config.json", "*.safetensors", "unet", PREVIEW, FIT_RECORD, RECORD
+
+WEIGHTS = re.compile(
+    r"diffusion_pytorch_model(\.safetensors\.index)?(\.(?P<variant>[^.]+?))?(-\d+-of-\d+)?\.(?(1)json|safetensors)"
+)
+STUB = re.compile(rf"from {PACKAGE} import \w+  # noqa: F401\s*".encode())
 
 
-WEIGHTS = re.compile(r"[^.]+(\.safetensors\.index)?(\.(?P<variant>[^.]+?))?(-\d+-of-\d+)?\.(?(1)json|safetensors)")
+def local_folder(source: Location) -> Path | None:
+    """The folder, or `None` for what can only be a Hub id."""
+    path = Path(source).expanduser()
+    is_path = not isinstance(source, str) or path.exists() or path.is_absolute() or source.startswith(".")
+    if (is_path or len(path.parts) > 2) and not (path / INDEX).is_file():
+        raise FileNotFoundError(f"{source} is not a folder with a saved pipeline. Make one with `geoguide fit`.")
+    return path if is_path else None
+
+
+def list_components(index: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    """The library and class of each component that a `model_index.json` names."""
+    entries = ((name, entry) for name, entry in index.items() if isinstance(entry, list | tuple) and len(entry) == 2)
+    return {name: tuple(entry) for name, entry in entries if not name.startswith("_") and isinstance(entry[0], str)}
 
 
 def component_folders(index: dict[str, Any]) -> list[str]:
@@ -32,10 +53,22 @@ def variants(paths: Iterable[str]) -> dict[str, str | None]:
     return {path: match["variant"] for path, match in matches if match}
 
 
+def component_files(paths: Iterable[str], names: Collection[str]) -> list[str]:
+    """The configs, weights and stubs of the components `names` among `paths`. Any other file is the user's own."""
+    parts = (path.rpartition("/") for path in paths)
+    fixed = "config.json", "scheduler_config.json", COMPONENT_STUB
+    return [f"{name}/{file}" for name, _, file in parts if name in names and (file in fixed or WEIGHTS.fullmatch(file))]
+
+
 def list_files(folder: Path, names: Collection[str]) -> list[str]:
-    """The configs, weights and stubs of the components `names`, relative to `folder`."""
-    kinds = "*.json", "*.safetensors", COMPONENT_STUB
-    return [f"{name}/{path.name}" for name in names for kind in kinds for path in (folder / name).glob(kind)]
+    """The `component_files` in `folder`, relative to it."""
+    return component_files((f"{name}/{path.name}" for name in names for path in (folder / name).glob("*")), names)
+
+
+def remove_variants(folder: Path, names: Collection[str], but: str | None) -> None:
+    for path, variant in variants(list_files(folder, names)).items():
+        if variant != but:
+            (folder / path).unlink()
 
 
 def read_configs(folder: Path, names: Collection[str]) -> dict[str, bytes]:
@@ -63,10 +96,36 @@ def finish_folder(folder: Path, **marks: bool) -> None:
             _rewrite(folder / name / "config.json", {})
 
 
+def is_exported(class_name: str) -> bool:
+    """Whether the package has a class of this name, as it does not for a user's subclass."""
+    return class_name in import_module(PACKAGE).__all__
+
+
+def has_stub(folder: Path) -> bool:
+    path = folder / PIPELINE_STUB
+    return path.is_file() and bool(STUB.fullmatch(path.read_bytes()))
+
+
+def check_stub_is_free(folder: Path) -> None:
+    if (folder / PIPELINE_STUB).exists() and not has_stub(folder):
+        raise FileExistsError(f"Saving would replace your own {folder / PIPELINE_STUB}. Choose another folder.")
+
+
+def check_holds_no_base(index: Mapping[str, Any], where: Location) -> None:
+    """`index` is that of a folder or a repository, or is empty if it has none."""
+    if index and not index.get(GUIDANCE_ONLY):
+        raise FileExistsError(
+            f"{where} holds a whole {index['_class_name']}, which would no longer load with guidance alone saved over "
+            "it. Give the guidance a place of its own."
+        )
+
+
 def write_stubs(folder: Path) -> None:
     """One-line modules that lead plain `DiffusionPipeline.from_pretrained` to the installed package."""
     index = json.loads((folder / INDEX).read_bytes())
-    (folder / PIPELINE_STUB).write_text(f"from {PACKAGE} import {index['_class_name']}  # noqa: F401\n")
+    (folder / PIPELINE_STUB).unlink(missing_ok=True)
+    if is_exported(index["_class_name"]):
+        (folder / PIPELINE_STUB).write_text(f"from {PACKAGE} import {index['_class_name']}  # noqa: F401\n")
     for name, (library, _) in list_components(index).items():
         if library == PACKAGE:
             (folder / name / COMPONENT_STUB).write_text(f"from {PACKAGE} import __getattr__  # noqa: F401\n")

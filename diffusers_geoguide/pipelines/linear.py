@@ -11,13 +11,14 @@ from ..guidance.projection import ProjectionFlow
 from ..guidance.target import Target
 from ..models.subspaces import ClassSubspaces
 from .fitted import FittedPipeline
-from .settings import Settings
+from .settings import CALL, START_AND_CONTRAST, Settings
 
 
 class LinearGuidancePipeline(FittedPipeline):
     """Guides by each class's subspace and spectrum, at the cost of unguided sampling. Made by `fit_linear`."""
 
     methods = ("contrast", "equation_10")
+    setting_names = (*CALL, *START_AND_CONTRAST, "subspace_rank")
 
     def __init__(
         self,

@@ -11,13 +11,13 @@ from ..checks import check_choice
 from ..models.identity import check_base
 from ..models.subspaces import ClassSubspaces
 from ..options import EXAMPLES
-from .base import GuidedPipeline
-from .bases import LoadedBase, check_components, list_components, read_base
+from .bases import LoadedBase, check_components, read_base
 from .classifier import ClassifierGuidancePipeline
 from .classifier_free import ClassifierFreeGuidancePipeline
 from .gegm import GeGMPipeline
-from .hub import Location, fetch, read_index
-from .layout import BASE_PARTS, TRAINED
+from .guided import GuidedPipeline
+from .hub import fetch, read_index
+from .layout import BASE_PARTS, TRAINED, Location, list_components
 from .linear import LinearGuidancePipeline
 from .saving import SavedPipeline
 from .trained import load_trained
@@ -49,6 +49,12 @@ def _is_ours(index: dict[str, Any]) -> bool:
     return str(index["_class_name"]) in PIPELINES or TRAINED in index
 
 
+def _refuse_subclass(index: dict[str, Any], source: Location) -> None:
+    if "format_version" in index and not _is_ours(index):
+        name = index["_class_name"]
+        raise ValueError(f"{source} holds a {name}, which this package does not define. Use `{name}.from_pretrained`.")
+
+
 @torch.inference_mode(False)
 def open_base(base: Base, **options: Any) -> DiffusionPipeline:
     """The pipeline itself: ours or a stock one. `options` go to `from_pretrained`."""
@@ -73,6 +79,7 @@ def load_base(base: Base, **options: Any) -> LoadedBase:
 def load_pipeline(source: Location, **options: Any) -> SavedPipeline:
     """A saved or trained pipeline of any class, from a folder or a Hub id. `options` are `from_pretrained`'s."""
     index = read_index(source, **options)
+    _refuse_subclass(index, source)
     if not _is_ours(index):
         raise ValueError(
             f"{source} holds a {index['_class_name']}, which has no class guidance. Fit some with `geoguide fit`, or "
@@ -92,9 +99,16 @@ def attach_guidance(base: Base | None, guidance: Location, **options: Any) -> An
         guidance: A folder or a Hub id. If it holds a whole pipeline, only the guidance is read.
         options: Those of `from_pretrained`. `revision` and `variant` are the guidance's.
     """
+    return load_guidance(None, base, guidance, **options)
+
+
+def load_guidance(kind: type[SavedPipeline] | None, base: Base | None, guidance: Location, **options: Any) -> Any:
+    """As `attach_guidance`, into a pipeline of `kind`, or else of the package's class that `guidance` names."""
     index = read_index(guidance, **options)
+    if kind is None:
+        _refuse_subclass(index, guidance)
     record = None
-    if _is_ours(index) and "subspaces" in list_components(index):
+    if "subspaces" in list_components(index):
         folder = fetch(guidance, skip=BASE_PARTS, **options)
         record = (ClassSubspaces.load_config(folder / "subspaces").get("fitted_on") or {}).get("base")
     if record is None:
@@ -106,7 +120,7 @@ def attach_guidance(base: Base | None, guidance: Location, **options: Any) -> An
         base, shared = record["name"], shared | {"revision": record["revision"], "variant": record["variant"]}
     unet, scheduler, vae = load_base(base, **shared)
     check_base(record, unet, vae, scheduler)
-    pipeline = PIPELINES[index["_class_name"]].from_pretrained(folder, **options | {"unet": unet, "vae": vae})
+    pipeline = (kind or PIPELINES[index["_class_name"]]).from_pretrained(folder, **options | {"unet": unet, "vae": vae})
     for name, part in pipeline.components.items():
         if isinstance(part, torch.nn.Module) and name not in BASE_PARTS:
             part.to(pipeline._execution_device)

@@ -28,10 +28,11 @@ def sample(
     # Unless told otherwise, DDIM clips the estimate but keeps the excess in the noise, which reverses strong guidance.
     offered = {"generator": generator, "use_clipped_model_output": True}
     step_options = {name: offered[name] for name in offered.keys() & inspect.signature(scheduler.step).parameters}
+    is_scaled = bool(scheduler.init_noise_sigma == 1)
 
     def scale(sigma: float) -> float:
         """From the noisy sample to the scheduler's own state: the Euler family works on the former."""
-        return signal_scale(sigma) if scheduler.init_noise_sigma == 1 else 1.0
+        return signal_scale(sigma) if is_scaled else 1.0
 
     first = levels[0].sigma
     state = guidance.start(noise / signal_scale(first), noise, first) * scale(first)

@@ -10,21 +10,25 @@ from diffusers import DiffusionPipeline
 
 from ..checks import check_choice
 from . import registry
-from .bases import by_role, check_components, list_components
+from .bases import by_role, check_components
 from .batched import BatchedPipeline
 from .cards import write_card
-from .hub import Location, fetch, open_repository, push_folder, read_index
+from .hub import fetch, open_repository, push_folder, read_index
 from .layout import (
     BASE_PARTS,
     FIT_RECORD,
     GUIDANCE_ONLY,
+    INDEX,
     PACKAGE,
     PREVIEW,
+    Location,
+    check_holds_no_base,
+    check_stub_is_free,
     finish_folder,
     is_same_model,
-    list_files,
+    list_components,
     read_configs,
-    variants,
+    remove_variants,
     write_stubs,
 )
 from .pictures import make_preview
@@ -72,18 +76,25 @@ class SavedPipeline(BatchedPipeline):
             return
         for name in options:
             check_choice("option", name, SAVE_OPTIONS)
+        if not options.get("safe_serialization", True):
+            raise ValueError("`safe_serialization` is off, but only safetensors are saved and loaded. Leave it out.")
         names = [name for name in self.components if not (guidance_only and name in BASE_PARTS)]
-        earlier = read_configs(folder, names)
+        index, earlier = read_index(folder) if (folder / INDEX).is_file() else {}, read_configs(folder, names)
         if guidance_only:
+            check_holds_no_base(index, folder)
             self._save_guidance(folder, **options)
         else:
+            check_stub_is_free(folder)
             super().save_pretrained(str(folder), **options)
             write_stubs(folder)
         finish_folder(folder, **{GUIDANCE_ONLY: guidance_only})
-        if not is_same_model(earlier, read_configs(folder, names)):  # What is left must not pass for this one's.
-            weights = variants(list_files(folder, names))
-            for path in [PREVIEW, FIT_RECORD, *(path for path in weights if weights[path] != options.get("variant"))]:
-                (folder / path).unlink(missing_ok=True)
+        # What is left of another model must not pass for this one's.
+        is_same = is_same_model(earlier, read_configs(folder, names))
+        if not is_same:
+            remove_variants(folder, names, but=options.get("variant"))
+        if index and not (is_same and index["_class_name"] == type(self).__name__):
+            for name in PREVIEW, FIT_RECORD:
+                (folder / name).unlink(missing_ok=True)
         write_card(self, folder, report)
 
     def _save_guidance(self, folder: Path, **options: Any) -> None:
@@ -106,7 +117,7 @@ class SavedPipeline(BatchedPipeline):
         for name in options:  # A misspelt `private` must not be passed over.
             check_choice("option", name, (*PUSH_OPTIONS, *SAVE_OPTIONS, "guidance_only", "report"))
         upload = {name: options.pop(name, None) for name in PUSH_OPTIONS}
-        repo_id = open_repository(repo_id, upload["private"], upload["token"])
+        repo_id = open_repository(repo_id, upload["private"], upload["token"], options.get("guidance_only", False))
         self.save_pretrained(folder, **options)
         if getattr(self, "loss", True) is not None:
             make_preview(self, 0, PREVIEW_IMAGES).save(folder / PREVIEW)
@@ -139,9 +150,9 @@ class SavedPipeline(BatchedPipeline):
         if index["_class_name"] != cls.__name__:
             raise ValueError(f"{source} holds a {index['_class_name']}, not a {cls.__name__}.")
         if index.get(GUIDANCE_ONLY) and "unet" not in options:
-            from .loading import attach_guidance  # The base may be any of our pipelines, so loading is recursive.
+            from .loading import load_guidance  # The base may be any of our pipelines, so loading is recursive.
 
-            return attach_guidance(None, source, **options)
+            return load_guidance(cls, None, source, **options)
         return super().from_pretrained(str(cls.download(source, **options)), **options)
 
     @classmethod

@@ -7,6 +7,11 @@ from ..checks import check_count, check_number
 from ..models.scales import DataScales
 
 REFERENCE_STEPS = 10
+# The fields by what reads them.
+CALL = "method", "num_inference_steps"
+START_AND_CONTRAST = "sigma_max", "sigma_min", "linear_weight", "linear_sigma_min"
+OWN_TERM = "strength", "guided_sigma_min", "guided_sigma_max"
+LEVEL_SET = "margin", "margin_fade", "temperature"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.ou import OUFlowScheduler
 from .classifier_free import ClassifierFreeGuidancePipeline
 from .hub import HUB_OPTIONS
-from .layout import HAS_GAUSSIAN, RECORD, TRAINED, finish_folder
+from .layout import HAS_GAUSSIAN, RECORD, TRAINED, finish_folder, remove_variants
 from .saving import SavedPipeline
 from .transport import TransportPipeline
 from .unguided import UnguidedPipeline
@@ -40,6 +40,7 @@ def save_trained(pipeline: SavedPipeline, folder: Path, record: dict[str, Any]) 
         finish_folder(folder, **{TRAINED: True, HAS_GAUSSIAN: isinstance(pipeline, UnguidedPipeline)})
         if isinstance(pipeline, UnguidedPipeline):
             pipeline.subspaces.save_pretrained(folder / "subspaces")
+    remove_variants(folder, ["unet", "subspaces"], but=None)  # They are an earlier run's.
     (folder / RECORD).write_text(json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n")
 
 

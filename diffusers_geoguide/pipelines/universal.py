@@ -9,12 +9,13 @@ from diffusers import DiffusionPipeline, ModelMixin, SchedulerMixin
 
 from ..formats import FORMAT_VERSION
 from ..guidance.base import Guidance
+from ..guidance.classes import Classes
 from ..guidance.gradient import GradientFlow, UnitNormal
-from ..guidance.target import Classes, Target
+from ..guidance.target import Target
 from ..guidance.universal import Loss, estimate_potential, state_potential
 from ..models.denoiser import sample_shape
-from .base import GuidedPipeline
 from .batch import BACKWARD_COST
+from .guided import GuidedPipeline
 from .settings import Settings
 
 

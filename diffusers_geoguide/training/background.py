@@ -14,7 +14,7 @@ from ..pipelines.bases import LoadedBase
 from ..pipelines.batch import default_batch_size
 from ..process import Level
 from .own_samples import affordable, draw_from_base
-from .run import Run
+from .run import TrainingRun
 
 # The gap is measured at this level, in units of `DataScales.detail`, and along this many of the widest directions.
 GAP_LEVEL, GAP_DIRECTIONS = 2.0, 16
@@ -58,7 +58,7 @@ def find_background(
     images: LabelledImages,
     subspaces: ClassSubspaces,
     base: LoadedBase,
-    run: Run[Any],
+    run: TrainingRun[Any],
     generator: torch.Generator,
 ) -> Samples | None:
     """The base's own samples, if they were asked for or the labelled images do not cover them."""

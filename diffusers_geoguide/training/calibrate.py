@@ -23,11 +23,11 @@ from ..pipelines.saving import SavedPipeline
 from ..pipelines.unguided import UnguidedPipeline
 from ..process import Level
 from ..schedulers.ou import OUFlowScheduler
+from .fine_paths import FinePaths
 from .latents import for_denoiser
 from .own_samples import affordable, draw_from_base
-from .run import Run
+from .run import TrainingRun
 from .subspaces import fit_gaussian
-from .trajectories import FinePaths
 
 # The fine paths: their steps, their first level over `DataScales.noise`, and their last over `DataScales.std`.
 FINE_STEPS, FINE_TOP, FINE_BOTTOM = 32, 4.0, 0.024
@@ -61,7 +61,7 @@ def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Save
         dataset: For a base with no Gaussian start yet, images to fit one on. By default the base's own samples.
         options: The fields of `CalibrationOptions`. With `output_dir`, the pipeline is saved there.
     """
-    run = Run(CalibrationOptions(**options), base)
+    run = TrainingRun(CalibrationOptions(**options), base)
     chosen, generator = run.options, torch.Generator().manual_seed(run.options.seed)
     if dataset is None:
         chosen.refuse(own_fields(DataOptions), "there is no data set")

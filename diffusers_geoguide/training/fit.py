@@ -26,7 +26,7 @@ from ..pipelines.pictures import PREVIEW_CLASSES, make_preview
 from .background import find_background
 from .latents import for_denoiser
 from .nets import FEATURE_DEFAULTS, SHARED_DEFAULTS, STANDALONE_DEFAULTS, NetFit
-from .run import Run
+from .run import TrainingRun
 from .subspaces import class_limit, fit_subspaces
 
 Pipeline = TypeVar("Pipeline", bound=FittedPipeline)
@@ -72,8 +72,8 @@ def _choose_taps(unet: torch.nn.Module, options: NetOptions) -> list[str]:
     return taps
 
 
-def settle(
-    run: Run[Any],
+def check_before_work(
+    run: TrainingRun[Any],
     images: LabelledImages,
     base: LoadedBase,
     record: dict[str, Any],
@@ -90,11 +90,11 @@ def settle(
         run.settle(SHARED_DEFAULTS | defaults, data=images.digest(), base=weights_digest(base.unet), guidance=kind)
 
 
-def preview(pipeline: FittedPipeline, run: Run[Any]) -> Image.Image:
+def preview(pipeline: FittedPipeline, run: TrainingRun[Any]) -> Image.Image:
     return make_preview(pipeline, run.options.seed, PREVIEW_IMAGES)
 
 
-def export(pipeline: Pipeline, run: Run[Any]) -> Pipeline:
+def export(pipeline: Pipeline, run: TrainingRun[Any]) -> Pipeline:
     if run.folder is not None:
         run.discard_earlier(export=True)
         pipeline.save_pretrained(run.folder, guidance_only=run.options.guidance_only)
@@ -111,7 +111,7 @@ def export(pipeline: Pipeline, run: Run[Any]) -> Pipeline:
 @torch.inference_mode(False)
 def _fit(kind: Callable[..., Pipeline], source: Base, dataset: Source, options: FitOptions) -> Pipeline:
     options.refuse(["num_replay"], "no classes are being added")
-    run: Run[Any] = Run(options, source)
+    run: TrainingRun[Any] = TrainingRun(options, source)
     unet, scheduler, vae = base = load_base(source, **options.loading)
     scheduler.register_to_config(calibration=None)  # It was fitted for another Gaussian start.
     taps = _choose_taps(unet, options) if isinstance(options, NetOptions) else []
@@ -124,7 +124,7 @@ def _fit(kind: Callable[..., Pipeline], source: Base, dataset: Source, options: 
         "data": source_name(dataset),
     }
     defaults = (FEATURE_DEFAULTS if taps else STANDALONE_DEFAULTS) if isinstance(options, NetOptions) else None
-    settle(run, images, base, record["base"], kind.__name__, defaults)
+    check_before_work(run, images, base, record["base"], kind.__name__, defaults)
 
     generator = torch.Generator().manual_seed(options.seed)
     images = for_denoiser(images, base.to(run.device), generator, run.options.progress)

@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 
 from ..pipelines.generation import derive_seed
 from .checkpoints import save_checkpoint
-from .run import Run, seeded
+from .run import TrainingRun, seeded
 from .state import TrainingState
 
 # `batch_loss(net, stretch)`: the loss on the rows that are at `stretch` in the run's endless order of data.
@@ -29,7 +29,7 @@ PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 IMAGE_TRACKERS = {"tensorboard": {"dataformats": "NHWC"}, "wandb": {}}
 
 
-def _accumulate(state: TrainingState, prepared: nn.Module, batch_loss: BatchLoss, run: Run[Any]) -> Tensor:
+def _accumulate(state: TrainingState, prepared: nn.Module, batch_loss: BatchLoss, run: TrainingRun[Any]) -> Tensor:
     """Add up the gradients of this process's batches for one update, and return their mean loss."""
     options, accelerator = state.options, run.accelerator
     count, size = options.gradient_accumulation_steps, options.train_batch_size
@@ -46,7 +46,7 @@ def _accumulate(state: TrainingState, prepared: nn.Module, batch_loss: BatchLoss
     return total
 
 
-def _save_preview(state: TrainingState, preview: Preview, run: Run[Any]) -> None:
+def _save_preview(state: TrainingState, preview: Preview, run: TrainingRun[Any]) -> None:
     if run.folder is None:
         return
     picture = preview(state.result.eval())
@@ -59,7 +59,7 @@ def _save_preview(state: TrainingState, preview: Preview, run: Run[Any]) -> None
             tracker.log_images({"preview": np.array(picture)[None]}, state.step, **IMAGE_TRACKERS[tracker.name])
 
 
-def train(model: nn.Module, batch_loss: BatchLoss, run: Run[Any], preview: Preview) -> None:
+def train(model: nn.Module, batch_loss: BatchLoss, run: TrainingRun[Any], preview: Preview) -> None:
     """Minimize `batch_loss`, and leave the result in `model`: the moving average, if there is one."""
     accelerator, options = run.accelerator, run.options
     prepared = accelerator.prepare_model(model.train())  # This gives every process the main one's weights.

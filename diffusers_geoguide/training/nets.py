@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labelled import LabelledImages
-from ..guidance.target import Classes
+from ..guidance.classes import Classes
 from ..models.denoiser import NetworkDenoiser
 from ..models.manifold_net import FeatureManifoldNet, ManifoldNet, StandaloneManifoldNet
 from ..models.scales import DataScales
@@ -21,7 +21,7 @@ from ..pipelines.batch import default_batch_size
 from .draws import Draws, extract_features
 from .loop import Preview, train
 from .objectives.manifold import equation_17_loss, margin_loss
-from .run import Run, seeded
+from .run import TrainingRun, seeded
 
 HOLD_OUT_ONE_IN = 10
 HELD_OUT_DRAWS = 600
@@ -46,7 +46,7 @@ class NetFit:
     base: LoadedBase
     scales: DataScales
     taps: list[str]
-    run: Run[Any]  # with settled `NetOptions`
+    run: TrainingRun[Any]  # with settled `NetOptions`
     preview: Preview
 
     def __post_init__(self) -> None:

@@ -18,14 +18,12 @@ from ..options import LoopOptions, ModelOptions, record_options
 from ..outputs import prepare_output_dir
 from ..pipelines.cards import write_card
 from ..pipelines.hub import open_repository, push_folder
-from ..pipelines.layout import FIT_RECORD, INDEX, PREVIEW, RECORD
+from ..pipelines.layout import FIT_RECORD, INDEX, MODEL_FILES, PREVIEW, RECORD, STEP_PREVIEWS, check_stub_is_free
 from ..pipelines.saving import SavedPipeline
 from .checkpoints import Checkpoint, find_checkpoint, is_damaged, list_checkpoints
 
 Options = TypeVar("Options", bound=ModelOptions)
 
-RECORD_FILES = FIT_RECORD, RECORD
-MODEL_FILES = INDEX, "config.json", "*.safetensors", "unet", PREVIEW, *RECORD_FILES
 LOOP_FIELDS = {field.name for field in fields(LoopOptions)} - {"seed", "optimizer"}
 # What a run can change without its result changing.
 BOOKKEEPING = {"output_dir", "overwrite_output_dir", "progress", "report_to", "logging_steps", "preview_steps"}
@@ -42,7 +40,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-class Run(Generic[Options]):
+class TrainingRun(Generic[Options]):
     """Checks the output folder at once. Only the main process reads or writes it, so machines need share no disk."""
 
     def __init__(self, options: Options, base: object) -> None:
@@ -68,7 +66,8 @@ class Run(Generic[Options]):
                 self._open_folder(loop.resume_from_checkpoint, base)
             if self.folder is not None and options.push_to_hub:  # A wrong name or token shows now, not after the work.
                 name = options.hub_model_id or self.folder.resolve().name
-                self.repo_id = open_repository(name, options.hub_private_repo, options.hub_token)
+                alone = getattr(options, "guidance_only", False)
+                self.repo_id = open_repository(name, options.hub_private_repo, options.hub_token, alone)
                 if self.repo_id == base:
                     raise ValueError(
                         f"{base} is the base's own repository, which is kept as it is. Set `hub_model_id`."
@@ -101,13 +100,15 @@ class Run(Generic[Options]):
             reached = self.checkpoint.record["step"]
         others = [path for step, path in list_checkpoints(root).items() if step > reached and not is_damaged(path)]
         patterns = [path.name for path in others] + ([] if reached >= 0 else [*MODEL_FILES])
+        patterns += [STEP_PREVIEWS] if resume is None else []
+        check_stub_is_free(root)
         self.folder = prepare_output_dir(root, self.options.overwrite_output_dir, *patterns)
-        previews = (path for path in root.glob("previews/step-*.png") if path.stem[5:].isdecimal())
+        previews = (path for path in root.glob(STEP_PREVIEWS) if path.stem[5:].isdecimal())
         self._superseded = others + [path for path in previews if int(path.stem[5:]) > reached]
 
     def discard_earlier(self, export: bool = False) -> None:
         """Remove what another run left and could be taken for this one's. It is kept until this run has to write."""
-        records = [self.folder / name for name in RECORD_FILES] if export and self.folder else []
+        records = [self.folder / name for name in (INDEX, FIT_RECORD, RECORD)] if export and self.folder else []
         for path in self._superseded + records:
             if path.is_dir():
                 shutil.rmtree(path)

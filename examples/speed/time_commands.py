@@ -35,10 +35,14 @@ def _command(*words: object, status: int = 0) -> Callable[[], None]:
 
 def startup(dataset: str, scratch: Path) -> Iterator[Row]:
     sample = GEOGUIDE, "sample", "--output_dir", scratch, "--class_label", "horse"
+    (scratch / "model_index.json").touch()
     for name, command in {
         "`geoguide --help`": _command(GEOGUIDE, "--help"),
         "an unknown flag": _command(*sample, "--colour", status=2),
         "a negative `--eta`": _command(*sample, "--eta", -1, status=1),
+        "a used output folder": _command(
+            GEOGUIDE, "train", "--dataset_name", dataset, "--output_dir", scratch, status=1
+        ),
     }.items():
         yield f"{name}, the slowest of 5", show(max(seconds(command) for _ in range(5))), "", ""
     first = {

@@ -7,35 +7,52 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import datasets
 import numpy as np
 import torch
-from datasets import ClassLabel, Dataset, Features, Image
+from datasets import ClassLabel, Dataset, Features, Image, load_dataset
 from measuring import BASE, Row, in_fresh_process, light_base, network_spans, seconds, show
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from diffusers_geoguide import fit_gegm, fit_linear, load_example, load_pipeline, train_base
+from diffusers_geoguide.data.columns import find_label_columns, find_sample_column
 from diffusers_geoguide.data.sources import open_split
 from diffusers_geoguide.options import DataOptions, FitOptions
 
 # An untrained base is unlike any data, and would otherwise be sampled for a background.
 PLAIN: dict[str, Any] = {"num_background": 0, "progress": False}
 FITS = {"linear": fit_linear, "GeGM": fit_gegm}
+SCALED = ("linear", "Parquet"), ("GeGM", "Parquet"), ("linear", "class folders"), ("linear", "an open Dataset")
 
 
-def _repeated(kind: str, dataset: str, count: int) -> Callable[[], Any]:
+def _save_copies(dataset: str, folder: Path, count: int) -> None:
+    """The data set over and over, as a Parquet file and as class folders. Each copy takes space of its own."""
     data = open_split(dataset, DataOptions(), ["train"], 2, None, 0)
-    return partial(FITS[kind], light_base(32), data.select(np.arange(count) % len(data)), max_images=count, **PLAIN)
+    column, (label,) = find_sample_column(data.features, None), find_label_columns(data.features, None)
+    data = data.cast_column(column, Image(decode=False)).select(np.arange(count) % len(data))
+    data.to_parquet(folder / "Parquet" / "train.parquet", batch_size=100)  # The Hub's row groups, for images.
+    for index, row in enumerate(data):
+        (parent := folder / "class folders" / str(row[label])).mkdir(parents=True, exist_ok=True)
+        (parent / f"{index}.png").write_bytes(row[column]["bytes"])
+
+
+def _fit_from(kind: str, source: str, folder: Path, count: int) -> Callable[[], Any]:
+    datasets.config.HF_DATASETS_CACHE = folder / "cache"
+    opened = load_dataset(str(folder / "Parquet")) if source == "an open Dataset" else folder / source
+    return partial(FITS[kind], light_base(32), opened, max_images=count, **PLAIN)
 
 
 def scaling(dataset: str, scratch: Path) -> Iterator[Row]:
-    count = FitOptions.max_images
-    for kind in FITS:
-        large, usual = (in_fresh_process(_repeated, kind, dataset, size) for size in (10 * count, count))
+    sizes = large, usual = 10 * FitOptions.max_images, FitOptions.max_images
+    for size in sizes:
+        _save_copies(dataset, scratch / str(size), size)
+    for kind, source in SCALED:
+        usages = (in_fresh_process(_fit_from, kind, source, scratch / str(size), size) for size in sizes)
         names = "time", "peak memory", "peak memory but for mapped files"
-        for name, unit, more, less in zip(names, ("s", "GB", "GB"), large, usual, strict=True):
-            what = f"{kind} fit of {10 * count:,} images, light UNet: {name}"
-            yield what, f"{more:.3g} {unit}", f"{less:.3g} {unit}, {count:,} images", f"{more / less:.2f}"
+        for name, unit, more, less in zip(names, ("s", "GB", "GB"), *usages, strict=True):
+            what = f"{kind} fit of {large:,} images from {source}, light UNet: {name}"
+            yield what, f"{more:.3g} {unit}", f"{less:.3g} {unit}, {usual:,} images", f"{more / less:.2f}"
 
 
 def _training_waits(dataset: str, steps: int) -> tuple[float, float]:

@@ -30,7 +30,7 @@ from .objectives.bridge import BridgeMatching
 from .objectives.flow import FlowMatching
 from .objectives.score import EDM_DATA_STD, ScoreMatching
 from .recipes import loop_defaults, new_denoiser, new_scheduler, start_from
-from .run import Run, seeded
+from .run import TrainingRun, seeded
 from .subspaces import fit_gaussian
 
 PREVIEW_IMAGES = 30
@@ -51,7 +51,7 @@ def _read_data(source: Source, shape: tuple[int, ...] | None, options: TrainOpti
 
 
 def _objective(
-    scheduler: SchedulerMixin, gaussian: ClassSubspaces | None, run: Run[TrainOptions]
+    scheduler: SchedulerMixin, gaussian: ClassSubspaces | None, run: TrainingRun[TrainOptions]
 ) -> Callable[..., Tensor]:
     config, options = scheduler.config, run.options
     if isinstance(scheduler, FlowMatchEulerDiscreteScheduler):
@@ -73,7 +73,7 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
         base: A pipeline to start from, or its Hub id or folder. It is copied, not changed.
         options: The fields of `TrainOptions`. With `output_dir`, a stock diffusers pipeline is saved there.
     """
-    run = Run(TrainOptions(**options), base)
+    run = TrainingRun(TrainOptions(**options), base)
     chosen = run.options
     if base is None:
         chosen.refuse(["revision", "variant"], "there is no base to start from")

@@ -1,6 +1,6 @@
 """The call that every guided pipeline shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import pairwise
@@ -13,8 +13,9 @@ from torch import Tensor
 from ..checks import check_choice, check_count, check_interval, check_number, to_builtin
 from ..formats import FORMAT_VERSION, check_format_version
 from ..guidance.base import Combined, Guidance, Interval, saturate
+from ..guidance.classes import Classes, Labels
 from ..guidance.rescale import Rescaled
-from ..guidance.target import Classes, Labels, Target
+from ..guidance.target import Target
 from ..models.denoiser import NetworkDenoiser, sample_shape
 from ..models.scales import DataScales
 from ..process import Level
@@ -22,7 +23,7 @@ from .batched import Progress
 from .loop import sample
 from .planning import plan_levels
 from .saving import SavedPipeline
-from .settings import Settings
+from .settings import CALL, OWN_TERM, Settings
 
 
 class GuidedPipeline(SavedPipeline):
@@ -30,13 +31,15 @@ class GuidedPipeline(SavedPipeline):
 
     # The default method, then the paper's printed equation if there is one.
     methods: ClassVar[tuple[str, ...]]
+    # The fields of `Settings` that it reads.
+    setting_names: ClassVar[tuple[str, ...]] = (*CALL, *OWN_TERM)
 
     def __init__(self, settings: dict[str, Any] | None, format_version: int, **components: Any) -> None:
         super().__init__()
         check_format_version(format_version)
         self.register_modules(**components)
         self.register_to_config(format_version=FORMAT_VERSION, settings=asdict(self._default_settings()))
-        self.configure(**(settings or {}))
+        self._change_settings(settings or {}, self.config["settings"])
 
     @property
     def classes(self) -> Classes:
@@ -76,13 +79,16 @@ class GuidedPipeline(SavedPipeline):
         return Settings(**self.config["settings"])
 
     def configure(self, **changes: Any) -> Self:
-        """Change fields of `settings`, for later calls and saves."""
+        """Change those fields of `settings` that `setting_names` lists, for later calls and saves."""
+        self._change_settings(changes, self.setting_names)
+        return self
+
+    def _change_settings(self, changes: dict[str, Any], allowed: Collection[str]) -> None:
         for name in changes:
-            check_choice("setting", name, self.config["settings"])
+            check_choice("setting", name, allowed)
         settings = replace(self.settings, **{name: to_builtin(value) for name, value in changes.items()})
         check_choice("method", settings.method, self.methods)
         self.register_to_config(settings=asdict(settings))
-        return self
 
     def check_call(self, method: str | None, num_inference_steps: int | None) -> tuple[str, int]:
         """A call's method and step count, with `None` taken from `settings`."""
