@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -223,6 +224,25 @@ def test_a_stray_table_loses_no_image(tmp_path, stray):
 def test_figures_beside_parquet_files_are_not_the_data(dataset, tmp_path):
     dataset.to_parquet(write(tmp_path, "figures/1.png", "logos/2.png") / "data" / "train-00000-of-00001.parquet")
     assert load(tmp_path).digest() == load(dataset).digest()
+    (tmp_path / "data" / "train-00000-of-00001.parquet").rename(tmp_path / "data.parquet")
+    with pytest.raises(ValueError, match="both as files and in"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("form", [str, Path.read_bytes, lambda path: {"path": str(path)}])
+def test_a_column_may_hold_paths_or_bytes(tmp_path, form):
+    expected = load(write(tmp_path / "photos", "cat/1.png", "dog/1.png")).digest()
+    data = Dataset.from_dict({"image": [*map(form, sorted(tmp_path.rglob("*.png")))], "label": ["cat", "dog"]})
+    data.to_parquet(tmp_path / "data.parquet")
+    for source in data, tmp_path / "data.parquet", data.to_iterable_dataset():
+        assert load(source).digest() == expected
+
+
+def test_links_are_followed_unless_they_loop(tmp_path):
+    write(tmp_path, "photos/cat/1.png", "elsewhere/1.png")
+    (tmp_path / "photos" / "dog").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "photos" / "loop").symlink_to("loop")
+    assert counts(load(tmp_path / "photos")) == {"cat": 1, "dog": 1}
 
 
 def test_samples_and_evaluations_are_no_class(tmp_path):
@@ -236,7 +256,7 @@ def test_splits_are_not_taken_for_classes_nor_classes_for_splits(tmp_path):
     for name, folders in {"flat": "train test unlabeled", "nested": "seg_train/x seg_test/x seg_pred"}.items():
         with pytest.raises(ValueError, match="look like splits"):
             load(write(tmp_path / name, *(f"{folder}/1.png" for folder in folders.split())))
-    names = ["bus", "cat", "dog", "freight train", "test tube"]
+    names = ["freight train", "passenger train", "test tube", "van"]
     assert load(write(tmp_path / "many", *(f"{name}/1.png" for name in names))).class_names == names
 
 

@@ -338,12 +338,26 @@ def test_guidance_alone_is_not_pushed_over_a_whole_model(base, linear, dataset, 
     with pytest.raises(FileExistsError, match="holds a whole"):
         linear.push_to_hub("me/whole-first", guidance_only=True, token=TOKEN)
     assert hub.repositories["me/whole-first"].head == head
-    linear.save_pretrained(tmp_path)
-    fit_linear("them/bars", dataset, output_dir=tmp_path, overwrite_output_dir=True, guidance_only=True)
+    linear.save_pretrained(tmp_path / "whole")
+    with pytest.raises(FileExistsError, match="holds a whole"):
+        fit_linear("them/bars", "never/opened", output_dir=tmp_path / "whole", guidance_only=True)
     (tmp_path / "pipeline.py").write_text("print('mine')")
+    fit_linear("them/bars", dataset, output_dir=tmp_path, guidance_only=True)
     for _ in range(2):
         push_folder(tmp_path, "me/alone-twice", token=TOKEN)
     assert load_pipeline("me/alone-twice").class_names == NAMES
+
+
+def test_a_component_of_another_library_is_pushed_whole(linear, hub, tmp_path):
+    linear.save_pretrained(tmp_path)
+    index = json.loads((tmp_path / "model_index.json").read_text()) | {"encoder": ["transformers", "ViTModel"]}
+    (tmp_path / "model_index.json").write_text(json.dumps(index))
+    names = {f"encoder/{name}" for name in ("config.json", "preprocessor_config.json", "model.safetensors")}
+    (tmp_path / "encoder").mkdir()
+    for name in names:
+        (tmp_path / name).write_text("{}")
+    push_folder(tmp_path, "me/encoder", token=TOKEN)
+    assert names < hub.repositories["me/encoder"].files.keys()
 
 
 def test_a_users_own_pipeline_file_is_not_pushed(linear, hub, tmp_path):

@@ -19,6 +19,7 @@ from diffusers_geoguide import (
     fit_linear,
     load_example,
     load_pipeline,
+    train_base,
 )
 from diffusers_geoguide.pipelines import loading
 from diffusers_geoguide.pipelines.layout import list_files
@@ -163,7 +164,11 @@ def test_the_users_own_files_are_not_replaced_removed_or_listed_for_a_push(base,
         linear.save_pretrained(tmp_path)
     with pytest.raises(FileExistsError, match="your own"):
         fit_linear(base, "never/opened", output_dir=tmp_path, overwrite_output_dir=True)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["print('mine')"]
+    with pytest.raises(FileExistsError, match="your own"):
+        train_base(torch.eye(3), output_dir=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["pipeline.py"]
+    train_base(dataset, output_dir=tmp_path, model_width=8, max_train_steps=1)
+    assert (tmp_path / "pipeline.py").read_text() == "print('mine')"
 
     linear.save_pretrained(folder := tmp_path / "model")
     own = {"unet/notes.json", "unet/backup.safetensors", "unet/old.best.safetensors"}
@@ -173,7 +178,7 @@ def test_the_users_own_files_are_not_replaced_removed_or_listed_for_a_push(base,
     assert all((folder / name).exists() for name in own) and own.isdisjoint(list_files(folder, ["unet"]))
 
 
-def test_guidance_alone_replaces_a_whole_model_only_when_told(base, linear, tmp_path):
+def test_guidance_alone_is_not_saved_over_a_whole_model(base, linear, tmp_path):
     for name, whole in {"base": base, "guided": linear}.items():
         whole.save_pretrained(tmp_path / name)
         with pytest.raises(FileExistsError, match=f"holds a whole {type(whole).__name__}"):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from datasets import Dataset
+from datasets.table import cast_array_to_feature
 from numpy.typing import NDArray
 
 # The encoded rows that are held in memory at a time.
@@ -46,12 +47,12 @@ def take_rows(paths: Iterable[str], columns: list[str], rows: NDArray[np.int64])
             start += len(batch)
 
 
-def read_values(dataset: Dataset, column: str, rows: NDArray[np.int64]) -> Iterator[Any]:
-    """The value of each of `rows`, which are in rising order. Images are not decoded."""
+def read_values(dataset: Dataset, column: str, rows: NDArray[np.int64], feature: Any = None) -> Iterator[Any]:
+    """The value of each of `rows`, which are in rising order, stored as `feature` would be. Images are not decoded."""
     if isinstance(dataset, FileDataset):
         batches = take_rows((file["filename"] for file in dataset.cache_files), [column], rows)
     else:
         view = dataset.select_columns(column).with_format("arrow")
         batches = (view[rows[start : start + ROWS_AT_ONCE].tolist()] for start in range(0, len(rows), ROWS_AT_ONCE))
     for batch in batches:
-        yield from batch[column].to_pylist()
+        yield from (batch[column] if feature is None else cast_array_to_feature(batch[column], feature)).to_pylist()

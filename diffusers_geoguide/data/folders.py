@@ -33,10 +33,8 @@ def _is_output(folder: Path) -> bool:
 
 def visible_files(folder: Path, prefix: str = "") -> Iterator[str]:
     """Every file below `folder`, as `cat/1.png`, in a fixed order, without hidden ones and commands' output folders."""
-    with os.scandir(folder) as entries:
-        names = sorted((entry.name, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
-    for name, is_folder in names:
-        if not is_folder:
+    for name in sorted(name for name in os.listdir(folder) if not name.startswith(".")):
+        if not os.path.isdir(os.path.join(folder, name)):
             yield prefix + name
         elif name != "__MACOSX" and not _is_output(folder / name):
             yield from visible_files(folder / name, f"{prefix}{name}/")
@@ -95,6 +93,7 @@ def read_image_folder(root: Path, files: list[str], min_classes: int) -> Dataset
             f"{root} holds {len(files)} images, but not {min_classes} or more class folders. Lay them out as\n"
             f"  {root}/cat/1.png, {root}/dog/2.png, ...\nor as\n  {root}/train/cat/1.png, {root}/test/cat/3.png, ..."
         )
-    if len(named) >= max(2, len(groups) / 2):  # Among many classes, a "freight train" and a "test tube" are no splits.
+    # Splits differ by that word alone, as `seg_train` and `seg_test` do, and `freight train` and `test tube` do not.
+    if len({SPLIT_WORD.sub("", name.lower()) for name in named}) < len(named):
         raise ValueError(f"In {root}, {named} look like splits. Give the folder of the classes, or rename these.")
     return DatasetDict(train=_read_classes(root, files))

@@ -82,7 +82,7 @@ class ShuffledEpochs:
 def _pictures(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int] | None = None) -> Iterator:
     """Each row's picture, or with `shape` its pixels."""
     decoder = Image()
-    for row, entry in zip(rows, read_values(dataset, column, rows), strict=True):
+    for row, entry in zip(rows, read_values(dataset, column, rows, decoder), strict=True):
         try:
             if entry is None:
                 raise ValueError("it is empty")

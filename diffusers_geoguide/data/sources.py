@@ -10,12 +10,15 @@ import numpy as np
 from datasets import (
     Dataset,
     DatasetDict,
+    Features,
+    Image,
     IterableDataset,
     IterableDatasetDict,
     load_dataset,
     load_dataset_builder,
     load_from_disk,
 )
+from pyarrow.parquet import read_schema
 from torch import Tensor
 
 from ..options import DIGITS, DataOptions
@@ -39,12 +42,15 @@ def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Opened
     if metadata := [folder / file for file in files if file.rpartition("/")[2] in FILE_NAMES]:
         return read_metadata(folder, metadata)
     images, path = image_files(files), str(folder.resolve())
-    if any(file.endswith(".parquet") for file in files):
+    if tables := [folder / file for file in files if file.endswith(".parquet")]:
         if glob.has_magic(path):
             raise ValueError(f"`datasets` reads the *, ? or [ in {path} as a pattern. Rename the folder.")
         # Either may be a stray: a figure beside the Parquet files, or a table beside the images.
         if not images or load_dataset_builder(path, options.dataset_config_name).name == "parquet":
             return load_dataset(path, options.dataset_config_name, streaming=options.streaming)
+        for table in tables:
+            if Image in map(type, Features.from_arrow_schema(read_schema(table)).values()):
+                raise ValueError(f"{folder} holds images both as files and in {table}. Give that file, or move it out.")
     options.refuse(["dataset_config_name"], "a folder of images has no configs")
     return read_idx_folder(folder) or read_image_folder(folder, images, min_classes)
 

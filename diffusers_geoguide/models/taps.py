@@ -43,6 +43,19 @@ def _pool(output: Tensor, grid: int) -> Tensor:
 
 
 @contextmanager
+def _frozen(model: nn.Module) -> Iterator[None]:
+    """Otherwise autograd keeps every layer's input, for the sake of the weights' gradients."""
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    try:
+        for weight in weights:
+            weight.requires_grad = False
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad = True
+
+
+@contextmanager
 def tapped(unet: nn.Module, taps: Sequence[str], grid: int, *, stop: bool = False) -> Iterator[dict[str, Tensor]]:
     """Collect each tap's features, `[batch, channels * grid**2]`, from one forward pass.
 
@@ -62,10 +75,8 @@ def tapped(unet: nn.Module, taps: Sequence[str], grid: int, *, stop: bool = Fals
     with ExitStack() as stack, suppress(_TapsRead):
         stack.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled code would not see these hooks.
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-        # Unless the weights are frozen, autograd keeps every layer's input for the sake of their gradients.
-        for weight in unet.parameters() if torch.is_grad_enabled() else ():
-            stack.callback(weight.requires_grad_, weight.requires_grad)
-            weight.requires_grad_(False)
+        if torch.is_grad_enabled():
+            stack.enter_context(_frozen(unet))
         for name in taps:
             stack.enter_context(unet.get_submodule(name).register_forward_hook(partial(read, name)))
         yield features

@@ -23,9 +23,13 @@ TAPPED_COST, BACKWARD_COST = 4, 8
 
 
 def default_batch_size(shape: Sequence[int], device: torch.device, cost: int = 1) -> int:
-    """`cost` is the memory of a sample, over that of a plain forward pass."""
-    size = BATCH_VALUES * (1 if device.type == "cpu" else ACCELERATOR_GAIN) // (math.prod(shape) * cost)
-    return max(1, size if len(shape) == 1 else min(size, MAX_IMAGES))
+    """`cost` is the memory of a sample, over that of a plain forward pass.
+
+    It is a power of two, as requests often are, so that they leave no small batch over.
+    """
+    fitting = BATCH_VALUES * (1 if device.type == "cpu" else ACCELERATOR_GAIN) / (math.prod(shape) * cost)
+    size = 2 ** max(0, round(math.log2(fitting)))
+    return size if len(shape) == 1 else min(size, MAX_IMAGES)
 
 
 def draw_noise(unet: ModelMixin, count: int, latents: Tensor | None, generator: Any, device: torch.device) -> Tensor:

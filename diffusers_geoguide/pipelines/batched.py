@@ -36,6 +36,7 @@ class BatchedPipeline(DiffusionPipeline):
         self,
         sample: Callable[[slice, Tensor, Any, Progress], Tensor],
         count: int,
+        device: torch.device,
         max_batch_size: int | None,
         generator: torch.Generator | list[torch.Generator] | None,
         latents: Tensor | None,
@@ -43,10 +44,11 @@ class BatchedPipeline(DiffusionPipeline):
         return_dict: bool,
     ) -> ImagePipelineOutput | tuple[Any]:
         """`sample` takes a batch's rows, its noise, its generators, and a wrapper for its steps."""
-        size = self.default_batch_size if max_batch_size is None else max_batch_size
+        default = default_batch_size(self.image_shape, device, self.memory_cost)
+        size = default if max_batch_size is None else max_batch_size
         check_count("max_batch_size", size)
         check_choice("output_type", output_type, OUTPUT_TYPES)
-        noise, parts = draw_noise(self.unet, count, latents, generator, self._execution_device), []
+        noise, parts = draw_noise(self.unet, count, latents, generator, device), []
         # There is one bar: of the steps, or of the batches if there are several.
         outer, inner = (self.progress_bar, iter) if count > size else (iter, self.progress_bar)
         for start in outer(range(0, count, size)):

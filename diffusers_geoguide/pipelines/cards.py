@@ -14,12 +14,12 @@ from ..options import DIGITS
 from .layout import (
     CARD,
     GUIDANCE_ONLY,
-    INDEX,
     PACKAGE,
     PREVIEW,
     RECORD,
     TRAINED,
     component_folders,
+    index_in,
     is_exported,
     list_files,
     variants,
@@ -125,7 +125,7 @@ def _figures(bands: list[dict[str, float]], report: Any) -> Iterator[str]:
 
 def write_card(pipeline: Any, folder: Path, report: Any = None) -> None:
     """Describe `pipeline`, which has been saved in `folder`. `report` is an evaluation of it."""
-    index = json.loads((folder / INDEX).read_bytes())
+    index = index_in(folder)
     training = json.loads((folder / RECORD).read_bytes()) if TRAINED in index else {}
     fit = (pipeline.subspaces.config.fitted_on if hasattr(pipeline, "subspaces") else None) or {}
     base, data = fit.get("base") or training.get("pretrained") or {}, fit.get("data") or training.get("dataset")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from ..guidance.base import Guidance, Interval
 from ..guidance.classes import Classes
 from ..guidance.linear import LinearContrast
@@ -47,10 +49,8 @@ class FittedPipeline(GuidedPipeline):
     def _scales(self) -> DataScales:
         return DataScales.from_subspaces(self.subspaces)
 
-    def _plan(self, steps: int, unguided: bool) -> tuple[list[Level], list[Guidance]]:
-        return plan_from_gaussian(
-            self.scheduler, self.subspaces, self.settings, steps, self._execution_device, unguided
-        )
+    def _plan(self, steps: int, device: torch.device, unguided: bool) -> tuple[list[Level], list[Guidance]]:
+        return plan_from_gaussian(self.scheduler, self.subspaces, self.settings, steps, device, unguided)
 
     def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         contrast = LinearContrast(self.subspaces, target, gain * self.settings.linear_weight)

@@ -61,9 +61,9 @@ class GuidedPipeline(SavedPipeline):
     def _windowed(self, term: Guidance) -> Guidance:
         return Interval(term, self.settings.guided_sigma_min, self.settings.guided_sigma_max)
 
-    def _plan(self, steps: int, unguided: bool) -> tuple[list[Level], list[Guidance]]:
+    def _plan(self, steps: int, device: torch.device, unguided: bool) -> tuple[list[Level], list[Guidance]]:
         """The default method's levels, and what it does whatever the label, such as start below pure noise."""
-        return plan_levels(self.scheduler, steps, self._execution_device), []
+        return plan_levels(self.scheduler, steps, device), []
 
     def _denoiser(self, batch_size: int) -> NetworkDenoiser:
         return NetworkDenoiser(self.unet, self.scheduler)
@@ -102,9 +102,10 @@ class GuidedPipeline(SavedPipeline):
         self, target: Target, eta: float, method: str, steps: int
     ) -> tuple[list[Level], list[Guidance], list[Guidance]]:
         """One batch's levels, what it does whatever the label, and its guidance terms."""
+        device = target.class_ids.device
         if method == self.methods[0]:
-            return *self._plan(steps, not eta), self.guidance_terms(target, saturate(eta)) if eta else []
-        levels = plan_levels(self.scheduler, steps, self._execution_device)
+            return *self._plan(steps, device, not eta), self.guidance_terms(target, saturate(eta)) if eta else []
+        levels = plan_levels(self.scheduler, steps, device)
         if any(a.sigma <= b.sigma for a, b in pairwise(levels)):
             raise ValueError(f"{method} needs one network call a step, which {type(self.scheduler).__name__} exceeds.")
         return levels, [], [self._printed_term(target, eta)] if eta else []
@@ -170,4 +171,6 @@ class GuidedPipeline(SavedPipeline):
             denoiser = self._denoiser(len(noise))
             return sample(denoiser, self.scheduler, guidance, levels, noise, generator, progress, callback)
 
-        return self._in_batches(sample_batch, len(target), max_batch_size, generator, latents, output_type, return_dict)
+        return self._in_batches(
+            sample_batch, len(target), device, max_batch_size, generator, latents, output_type, return_dict
+        )

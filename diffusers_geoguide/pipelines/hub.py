@@ -13,6 +13,7 @@ from .layout import (
     CARD,
     GUIDANCE_ONLY,
     INDEX,
+    PACKAGE,
     PIPELINE_STUB,
     PREVIEW,
     RECORD,
@@ -23,7 +24,9 @@ from .layout import (
     component_files,
     component_folders,
     has_stub,
+    index_in,
     is_same_model,
+    list_components,
     list_files,
     local_folder,
     read_configs,
@@ -53,7 +56,7 @@ def _hub_index(repo_id: str, **options: Any) -> dict[str, Any]:
 def read_index(source: Location, **options: Any) -> dict[str, Any]:
     folder = local_folder(source)
     if folder is not None:
-        return json.loads((folder / INDEX).read_bytes())
+        return index_in(folder)
     with _naming(source):
         return _hub_index(str(source), **hub_options(options))
 
@@ -124,6 +127,10 @@ def push_folder(
     if not index.keys() & {GUIDANCE_ONLY, TRAINED} and has_stub(root):
         extras.append(PIPELINE_STUB)
     files = [INDEX, *(name for name in extras if (root / name).is_file()), *list_files(root, component_folders(index))]
+    for name, (library, _) in list_components(index).items():
+        if library not in ("diffusers", PACKAGE) and name in component_folders(index):  # Its files may have any names.
+            found = (f"{name}/{path.name}" for kind in ("*.json", "*.safetensors") for path in (root / name).glob(kind))
+            files = list(dict.fromkeys([*files, *found]))
     for name in component_folders(index):
         if any((root / name).glob("*.bin")) and not any((root / name).glob("*.safetensors")):
             raise ValueError(f"{root / name} holds pickled weights. Only safetensors are shared; save it again.")

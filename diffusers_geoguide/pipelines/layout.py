@@ -36,6 +36,11 @@ def local_folder(source: Location) -> Path | None:
     return path if is_path else None
 
 
+def index_in(folder: Path) -> dict[str, Any]:
+    """Empty if nothing was saved there."""
+    return json.loads((folder / INDEX).read_bytes()) if (folder / INDEX).is_file() else {}
+
+
 def list_components(index: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
     """The library and class of each component that a `model_index.json` names."""
     entries = ((name, entry) for name, entry in index.items() if isinstance(entry, list | tuple) and len(entry) == 2)
@@ -122,7 +127,7 @@ def check_holds_no_base(index: Mapping[str, Any], where: Location) -> None:
 
 def write_stubs(folder: Path) -> None:
     """One-line modules that lead plain `DiffusionPipeline.from_pretrained` to the installed package."""
-    index = json.loads((folder / INDEX).read_bytes())
+    index = index_in(folder)
     (folder / PIPELINE_STUB).unlink(missing_ok=True)
     if is_exported(index["_class_name"]):
         (folder / PIPELINE_STUB).write_text(f"from {PACKAGE} import {index['_class_name']}  # noqa: F401\n")

@@ -18,13 +18,13 @@ from .layout import (
     BASE_PARTS,
     FIT_RECORD,
     GUIDANCE_ONLY,
-    INDEX,
     PACKAGE,
     PREVIEW,
     Location,
     check_holds_no_base,
     check_stub_is_free,
     finish_folder,
+    index_in,
     is_same_model,
     list_components,
     read_configs,
@@ -79,7 +79,7 @@ class SavedPipeline(BatchedPipeline):
         if not options.get("safe_serialization", True):
             raise ValueError("`safe_serialization` is off, but only safetensors are saved and loaded. Leave it out.")
         names = [name for name in self.components if not (guidance_only and name in BASE_PARTS)]
-        index, earlier = read_index(folder) if (folder / INDEX).is_file() else {}, read_configs(folder, names)
+        index, earlier = index_in(folder), read_configs(folder, names)
         if guidance_only:
             check_holds_no_base(index, folder)
             self._save_guidance(folder, **options)

@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from diffusers import DDPMPipeline, DDPMScheduler, FlowMatchEulerDiscreteScheduler, UNet2DModel
+from diffusers import (
+    DDPMPipeline,
+    DDPMScheduler,
+    FlowMatchEulerDiscreteScheduler,
+    ModelMixin,
+    SchedulerMixin,
+    UNet2DModel,
+)
 
 from ..formats import FORMAT_VERSION, check_format_version
 from ..models.subspaces import ClassSubspaces
@@ -29,10 +36,14 @@ def stock_scheduler(config: Mapping[str, Any]) -> DDPMScheduler:
     return scheduler
 
 
-def save_trained(pipeline: SavedPipeline, folder: Path, record: dict[str, Any]) -> None:
+def saves_as_stock(unet: ModelMixin, scheduler: SchedulerMixin) -> bool:
     """Stock diffusers has no pipeline for vectors or bridges, so those are saved as the package's own."""
+    return isinstance(unet, UNet2DModel) and not isinstance(scheduler, BridgeScheduler)
+
+
+def save_trained(pipeline: SavedPipeline, folder: Path, record: dict[str, Any]) -> None:
     unet, scheduler = pipeline.unet, pipeline.scheduler
-    if not isinstance(unet, UNet2DModel) or isinstance(scheduler, BridgeScheduler):
+    if not saves_as_stock(unet, scheduler):
         pipeline.save_pretrained(folder)
     else:
         is_ours = isinstance(scheduler, OUFlowScheduler)

@@ -53,7 +53,10 @@ class LabelFreePipeline(SavedPipeline):
         def sample_batch(rows: slice, noise: Tensor, generator: Any, progress: Progress) -> Tensor:
             return self._sample(noise, steps, generator, progress)
 
-        return self._in_batches(sample_batch, batch_size, max_batch_size, generator, latents, output_type, return_dict)
+        device = self._execution_device
+        return self._in_batches(
+            sample_batch, batch_size, device, max_batch_size, generator, latents, output_type, return_dict
+        )
 
 
 class UnguidedPipeline(LabelFreePipeline):

@@ -55,6 +55,13 @@ class Draws:
         clean = self.images.samples(self.indices, device, self.random_flip)
         return clean + per_sample(self.sigmas.to(device), clean) * torch.randn_like(clean)
 
+    @torch.no_grad()
+    def features(self, x: Tensor, denoiser: NetworkDenoiser, taps: Sequence[str], grid: int) -> Tensor:
+        """Those of the samples `x` at these levels, from a pass that ends at the last tap."""
+        with tapped(denoiser.unet, taps, grid, stop=True) as read:
+            denoiser.network(x, per_sample(self.sigmas.to(x.device), x), self.timesteps.to(x.device))
+        return join_features(read, taps)
+
 
 @contextmanager
 def _channels_last(model: torch.nn.Module) -> Iterator[None]:
@@ -87,9 +94,6 @@ def extract_features(
     bar = tqdm(total=share, desc="Reading features", unit="image", disable=not progress)
     with bar, _channels_last(denoiser.unet):
         for batch in (draws[chunk] for chunk in rows.split(batch_size)):
-            x = batch.noisy(device)
-            with tapped(denoiser.unet, taps, grid, stop=True) as read:
-                denoiser.network(x, per_sample(batch.sigmas.to(device), x), batch.timesteps.to(device))
-            features.append(join_features(read, taps))
+            features.append(batch.features(batch.noisy(device), denoiser, taps, grid))
             bar.update(len(batch))
     return accelerator.gather(torch.cat(features))[: len(draws)]

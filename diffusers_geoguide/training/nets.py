@@ -15,7 +15,6 @@ from ..guidance.classes import Classes
 from ..models.denoiser import NetworkDenoiser
 from ..models.manifold_net import FeatureManifoldNet, ManifoldNet, StandaloneManifoldNet
 from ..models.scales import DataScales
-from ..models.taps import join_features, tapped
 from ..pipelines.bases import LoadedBase
 from ..pipelines.batch import default_batch_size
 from .draws import Draws, extract_features
@@ -93,11 +92,8 @@ class NetFit:
 
     def _choose_grid(self, draws: Draws) -> int:
         denoiser = NetworkDenoiser(self.base.unet, self.base.scheduler)
-        with torch.no_grad(), tapped(denoiser.unet, self.taps, 1, stop=True) as read:
-            denoiser.network(
-                self.images.samples(draws.indices[:1], self.device), 0.0, draws.timesteps[:1].to(self.device)
-            )
-        return 2 if join_features(read, self.taps).shape[1] < NARROW else 1
+        x = self.images.samples(draws.indices[:1], self.device)
+        return 2 if draws[:1].features(x, denoiser, self.taps, 1).shape[1] < NARROW else 1
 
     def _fit_head(self, images: LabelledImages, net: ManifoldNet | None) -> ManifoldNet:
         classes, attributes = len(images.class_names), len(images.attributes) or 1

@@ -14,11 +14,20 @@ from accelerate import Accelerator, DistributedType
 from accelerate.utils import broadcast_object_list
 from PIL import Image
 
-from ..options import LoopOptions, ModelOptions, record_options
+from ..options import LoopOptions, ModelOptions, TrainOptions, record_options
 from ..outputs import prepare_output_dir
 from ..pipelines.cards import write_card
 from ..pipelines.hub import open_repository, push_folder
-from ..pipelines.layout import FIT_RECORD, INDEX, MODEL_FILES, PREVIEW, RECORD, STEP_PREVIEWS, check_stub_is_free
+from ..pipelines.layout import (
+    FIT_RECORD,
+    MODEL_FILES,
+    PREVIEW,
+    RECORD,
+    STEP_PREVIEWS,
+    check_holds_no_base,
+    check_stub_is_free,
+    index_in,
+)
 from ..pipelines.saving import SavedPipeline
 from .checkpoints import Checkpoint, find_checkpoint, is_damaged, list_checkpoints
 
@@ -59,15 +68,14 @@ class TrainingRun(Generic[Options]):
         self.folder: Path | None = None
         self.checkpoint: Checkpoint | None = None
         self._superseded: list[Path] = []
-        self.repo_id = ""
+        self.repo_id, self._guidance_only = "", getattr(options, "guidance_only", False)
         error = None
         try:
             if self.is_main:
                 self._open_folder(loop.resume_from_checkpoint, base)
             if self.folder is not None and options.push_to_hub:  # A wrong name or token shows now, not after the work.
                 name = options.hub_model_id or self.folder.resolve().name
-                alone = getattr(options, "guidance_only", False)
-                self.repo_id = open_repository(name, options.hub_private_repo, options.hub_token, alone)
+                self.repo_id = open_repository(name, options.hub_private_repo, options.hub_token, self._guidance_only)
                 if self.repo_id == base:
                     raise ValueError(
                         f"{base} is the base's own repository, which is kept as it is. Set `hub_model_id`."
@@ -101,14 +109,17 @@ class TrainingRun(Generic[Options]):
         others = [path for step, path in list_checkpoints(root).items() if step > reached and not is_damaged(path)]
         patterns = [path.name for path in others] + ([] if reached >= 0 else [*MODEL_FILES])
         patterns += [STEP_PREVIEWS] if resume is None else []
-        check_stub_is_free(root)
+        if self._guidance_only:
+            check_holds_no_base(index_in(root), root)
+        elif not isinstance(self.options, TrainOptions):  # Whether training writes a stub depends on its data.
+            check_stub_is_free(root)
         self.folder = prepare_output_dir(root, self.options.overwrite_output_dir, *patterns)
         previews = (path for path in root.glob(STEP_PREVIEWS) if path.stem[5:].isdecimal())
         self._superseded = others + [path for path in previews if int(path.stem[5:]) > reached]
 
     def discard_earlier(self, export: bool = False) -> None:
         """Remove what another run left and could be taken for this one's. It is kept until this run has to write."""
-        records = [self.folder / name for name in (INDEX, FIT_RECORD, RECORD)] if export and self.folder else []
+        records = [self.folder / name for name in (FIT_RECORD, RECORD)] if export and self.folder else []
         for path in self._superseded + records:
             if path.is_dir():
                 shutil.rmtree(path)

@@ -18,10 +18,11 @@ from ..models.sizing import image_size
 from ..models.subspaces import ClassSubspaces
 from ..options import FitOptions, TrainOptions
 from ..pipelines.classifier_free import ClassifierFreeGuidancePipeline
+from ..pipelines.layout import check_stub_is_free
 from ..pipelines.loading import Base
 from ..pipelines.pictures import make_preview
 from ..pipelines.saving import SavedPipeline
-from ..pipelines.trained import save_trained
+from ..pipelines.trained import save_trained, saves_as_stock
 from ..pipelines.transport import TransportPipeline
 from ..pipelines.unguided import UnguidedPipeline
 from ..schedulers.bridge import BridgeScheduler
@@ -86,6 +87,8 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Sav
         origin, named = (None, None) if unet is None else (weights_digest(unet), hub_origin(unet))
         unet = new_denoiser(data, len(class_names), unet, chosen).to(run.device)
         unet.register_to_config(_name_or_path=None)  # It is no longer the model of that name.
+    if run.folder is not None and not saves_as_stock(unet, scheduler):
+        check_stub_is_free(run.folder)
     unseen = [index for index, count in enumerate(counts) if not count]
     if len(data.shape) == 1 and chosen.objective == "diffusion":
         scheduler.register_to_config(clip_sample=False)
