@@ -29,7 +29,7 @@ def _bare(unet: torch.nn.Module, batch: int) -> None:
 def steps(dataset: str, scratch: Path) -> Iterator[Row]:
     gegm = _quiet(load_example())
     pipelines = {"linear": _quiet(LinearGuidancePipeline.from_pipe(gegm)), "GeGM": gegm}
-    for batch, rounds in (1, 20), (32, 4):
+    for batch, rounds in (1, 40), (32, 12):
         calls = {
             f"{name}, {STEPS} steps, a request for {batch}": partial(
                 pipeline, [index % 10 for index in range(batch)], num_inference_steps=STEPS
