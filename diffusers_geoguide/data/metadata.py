@@ -19,11 +19,11 @@ def _read(path: Path) -> Dataset:
             table = pd.read_csv(path, sep=separator, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig")
             table = table.fillna("").map(str.strip).rename(columns=str.strip)
         else:
-            table = pd.read_json(path, lines=True, dtype=False, convert_dates=False, encoding="utf-8-sig")
+            table = pd.read_json(path, lines=True, dtype=False, encoding="utf-8-sig")
             # A column may mix names with -1, and Arrow holds one type.
             mixed = [name for name in table if table[name].dropna().map(type).nunique() > 1]
             table[mixed] = table[mixed].map(str, na_action="ignore")
-    except (ValueError, csv.Error) as error:
+    except (ValueError, TypeError, csv.Error) as error:
         raise ValueError(f"Cannot read {path} as a table in UTF-8: {error}") from error
     if "file_name" not in table or not isinstance(table.index, pd.RangeIndex):
         raise ValueError(f"{path} must start with a header that names every column, `file_name` among them.")

@@ -75,8 +75,9 @@ class ShuffledEpochs:
         self._epoch = lru_cache(2)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(count))
 
     def __getitem__(self, stretch: slice) -> Tensor:
-        places = (divmod(position, self.count) for position in range(stretch.start, stretch.stop))
-        return torch.tensor([self._epoch(epoch)[place] for epoch, place in places])
+        epochs, places = np.divmod(np.arange(stretch.start, stretch.stop), self.count)
+        parts = [self._epoch(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()]
+        return torch.from_numpy(np.concatenate(parts))
 
 
 def _pictures(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int] | None = None) -> Iterator:

@@ -26,9 +26,10 @@ class Store:
         needed, folder = len(self) * self._row_bytes, tempfile.gettempdir()
         if needed > shutil.disk_usage(folder).free:
             raise OSError(f"The data needs {needed / 1e9:.1f} GB in {folder}. Lower `max_images`, or set TMPDIR.")
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  # A buffer would read far past each short row.
         weakref.finalize(self, self._file.close)
-        self._file.writelines(part.astype(dtype, copy=False).tobytes() for part in parts)
+        with open(self._file.fileno(), "wb", closefd=False) as writer:
+            writer.writelines(part.astype(dtype, copy=False).tobytes() for part in parts)
 
     @classmethod
     def of(cls, array: NDArray) -> Self:
