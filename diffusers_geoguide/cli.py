@@ -9,6 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from .guidance.names import ClassNames
+from .locations import check_data_exists
 from .options import (
     DTYPES,
     EXAMPLES,
@@ -21,7 +23,7 @@ from .options import (
     TrainOptions,
 )
 from .outputs import EVALUATION_FILES, check_unused, prepare_output_dir
-from .pipelines.layout import MODEL_FILES, local_folder
+from .pipelines.layout import EXAMPLE_FOLDER, MODEL_FILES, fitted_classes, local_folder
 
 FITS = {"gegm": NetOptions, "linear": FitOptions, "classifier": NetOptions}
 LOADING_FLAGS = ("folder", "example", "dtype", "revision", "variant")
@@ -63,8 +65,12 @@ def _add_pipeline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="the networks' precision (default: float32)")
 
 
-def _check_places(model: str | None, options: OutputOptions, results: Sequence[str] = MODEL_FILES) -> None:
+def _check_places(
+    model: str | None, data: str | None, options: OutputOptions, results: Sequence[str] = MODEL_FILES
+) -> None:
     """What a run would refuse only after the imports."""
+    if data is not None:
+        check_data_exists(data)
     if model is not None:
         local_folder(model)
     is_main = os.environ.get("RANK", "0") == "0"  # No other process writes.
@@ -87,29 +93,28 @@ def _load(folder: str | None, example: str, dtype: str, **loading: str | None) -
     return pipeline.to(process_state().device)
 
 
-def _labels(
-    pipeline: Any, texts: list[str], blend: list[float] | None, avoided: list[str]
-) -> tuple[list[Any], list[str]]:
+def _labels(classes: ClassNames, options: SampleOptions) -> tuple[list[Any], list[str]]:
     """The labels to ask for, and the classes to avoid."""
 
     def to_name(text: str) -> str:
-        is_id = text.isdecimal() and not any(name.isdecimal() for name in pipeline.class_names)
-        return pipeline.class_names[pipeline.classes.to_id(int(text) if is_id else text)]
+        is_id = text.isdecimal() and not any(name.isdecimal() for name in classes.names)
+        return classes.names[classes.to_id(int(text) if is_id else text)]
 
-    names = [to_name(text) for text in texts]
-    labels: list[Any] = names if blend is None else [dict(zip(names, blend, strict=True))]
-    if pipeline.classes.attributes and blend is None:  # Each combination of one value for each attribute.
-        groups = (
-            [name for name in names if name.startswith(f"{attribute}=")] for attribute in pipeline.classes.attributes
-        )
+    names = [to_name(text) for text in options.class_label or ()]
+    labels: list[Any] = names if options.blend is None else [dict(zip(names, options.blend, strict=True))]
+    if classes.attributes and options.blend is None:  # Each combination of one value for each attribute.
+        groups = ([name for name in names if name.startswith(f"{attribute}=")] for attribute in classes.attributes)
         labels = [dict.fromkeys(values, 1.0) for values in product(*filter(None, groups))]
-    return labels, [to_name(text) for text in avoided]
+    return labels, [to_name(text) for text in options.negative_label or ()]
 
 
 def _sample(**flags: Any) -> None:
     loading = {name: flags.pop(name) for name in LOADING_FLAGS}
     options = SampleOptions(**flags)
-    _check_places(loading["folder"], options, results=())
+    _check_places(loading["folder"], None, options, results=())
+    folder = EXAMPLE_FOLDER if loading["folder"] is None else local_folder(loading["folder"])
+    if folder and (classes := fitted_classes(folder)):
+        _labels(classes, options)  # A misspelt class need not wait for the imports, or for a base to download.
     destination = prepare_output_dir(flags["output_dir"], overwrite=False)
     pipeline = _load(**loading)
 
@@ -130,15 +135,13 @@ def _sample(**flags: Any) -> None:
             raise ValueError(
                 f"{loading['folder']} has no class guidance. Leave out --class_label, or fit some with `geoguide fit`."
             )
-        labels, call["negative_label"] = _labels(
-            pipeline, options.class_label, options.blend, options.negative_label or []
-        )
+        labels, call["negative_label"] = _labels(pipeline.classes, options)
     if process_state().is_main_process:
         print("Wrote", write_samples(pipeline, labels, options.num_images_per_label, destination, **call))
 
 
 def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
-    _check_places(base, CalibrationOptions(**options))
+    _check_places(base, dataset, CalibrationOptions(**options))
 
     from .training.calibrate import calibrate
 
@@ -147,7 +150,7 @@ def _calibrate(base: str, dataset: str | None, **options: Any) -> None:
 
 def _fit(guidance: str | None, add_classes: bool, base: str, dataset: str, **options: Any) -> None:
     if add_classes:
-        _check_places(base, NetOptions(**options))
+        _check_places(base, dataset, NetOptions(**options))
 
         from .training import extend
 
@@ -156,7 +159,7 @@ def _fit(guidance: str | None, add_classes: bool, base: str, dataset: str, **opt
     guidance = guidance or "gegm"
     if unused := options.keys() - {field.name for field in fields(FITS[guidance])}:
         raise ValueError(f"--guidance {guidance} trains no net, so it takes no --{min(unused)}.")
-    _check_places(base, FITS[guidance](**options))
+    _check_places(base, dataset, FITS[guidance](**options))
 
     from .training import fit
 
@@ -164,7 +167,7 @@ def _fit(guidance: str | None, add_classes: bool, base: str, dataset: str, **opt
 
 
 def _train(base: str | None, dataset: str, **options: Any) -> None:
-    _check_places(base, TrainOptions(**options))
+    _check_places(base, dataset, TrainOptions(**options))
 
     from .training.train_base import train_base
 
@@ -179,7 +182,7 @@ def _push(folder: str, repo_id: str, **options: Any) -> None:
 
 def _evaluate(dataset: str, **options: Any) -> None:
     loading = {name: options.pop(name) for name in LOADING_FLAGS}
-    _check_places(loading["folder"], EvaluationOptions(**options), EVALUATION_FILES)
+    _check_places(loading["folder"], dataset, EvaluationOptions(**options), EVALUATION_FILES)
 
     from .evaluation.evaluator import evaluate
 

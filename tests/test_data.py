@@ -10,12 +10,18 @@ from PIL import Image
 from toys import NAMES, bars_dataset, seeded, stored
 
 from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.samples import open_samples
+from diffusers_geoguide.locations import is_path
 from diffusers_geoguide.options import DataOptions
 
 
 def load(source, shape=(1, 8, 8), max_images=1000, class_names=None, **options):
     options = DataOptions(progress=False, **options)
     return load_labelled_images(source, shape, options, max_images=max_images, seed=0, class_names=class_names)
+
+
+def unlabelled(source):
+    return open_samples(source, DataOptions(), None)[0]
 
 
 def counts(images):
@@ -154,6 +160,7 @@ def test_a_damaged_image_is_named(tmp_path):
 def test_a_missing_folder_is_not_taken_for_a_hub_id(tmp_path):
     with pytest.raises(FileNotFoundError, match="is not a folder"):
         load(str(tmp_path / "missing"))
+    assert is_path("data/photos/missing") and not any(map(is_path, ["me/photos", "hf://datasets/me/photos"]))
 
 
 def test_limits_and_draws_favour_no_class():
@@ -227,6 +234,27 @@ def test_figures_beside_parquet_files_are_not_the_data(dataset, tmp_path):
     (tmp_path / "data" / "train-00000-of-00001.parquet").rename(tmp_path / "data.parquet")
     with pytest.raises(ValueError, match="both as files and in"):
         load(tmp_path)
+    Dataset.from_dict({"image": [b"plain bytes"]}).to_parquet(tmp_path / "data.parquet")
+    with pytest.raises(ValueError, match="both as files and in"):
+        load(tmp_path)
+    (tmp_path / "data.parquet").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(ValueError, match=r"Cannot read .*data\.parquet"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("pixels", [np.zeros((2, 8, 8), np.uint8), np.zeros((2, 8, 8, 3))])
+def test_a_column_of_arrays_is_shown_the_way_out(pixels):
+    with pytest.raises(ValueError, match="fromarray"):
+        load(Dataset.from_dict({"image": pixels, "label": [0, 1]}))
+
+
+def test_jsonl_dates_stay_text_and_a_broken_line_is_shown(tmp_path):
+    text = '{"file_name": "1.png", "date": "2021-05-01"}\r\n\r\n{"file_name": "2.png", "date": "2021-06-01"}'
+    (write(tmp_path, "1.png", "2.png") / "metadata.jsonl").write_text(text, "utf-8-sig")
+    assert load(tmp_path, label_column="date").class_names == ["2021-05-01", "2021-06-01"]
+    (tmp_path / "metadata.jsonl").write_text(text[:-1])
+    with pytest.raises(ValueError, match=r"not JSON.*2\.png"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize("form", [str, Path.read_bytes, lambda path: {"path": str(path)}])
@@ -252,12 +280,34 @@ def test_samples_and_evaluations_are_no_class(tmp_path):
     assert counts(load(tmp_path)) == {"cat": 2, "dog": 1}
 
 
-def test_splits_are_not_taken_for_classes_nor_classes_for_splits(tmp_path):
-    for name, folders in {"flat": "train test unlabeled", "nested": "seg_train/x seg_test/x seg_pred"}.items():
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["train", "test", "unlabeled"],
+        ["seg_train/x", "seg_test/x", "seg_pred"],
+        ["train_images", "test", "unlabeled"],
+        ["train2014", "val2017", "masks"],
+        ["Training Data", "Testing Images", "extra"],
+    ],
+)
+def test_splits_are_not_taken_for_classes(tmp_path, folders):
+    write(tmp_path, *(f"{folder}/1.png" for folder in folders))
+    for read in load, unlabelled:
         with pytest.raises(ValueError, match="look like splits"):
-            load(write(tmp_path / name, *(f"{folder}/1.png" for folder in folders.split())))
-    names = ["freight train", "passenger train", "test tube", "van"]
-    assert load(write(tmp_path / "many", *(f"{name}/1.png" for name in names))).class_names == names
+            read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["freight train", "passenger train"],
+        ["freight train", "passenger train", "test tube", "van"],
+        ["test", "train", *(f"word {index}" for index in range(30))],
+    ],
+)
+def test_classes_are_not_taken_for_splits(tmp_path, names):
+    write(tmp_path, *(f"{name}/1.png" for name in names))
+    assert load(tmp_path).class_names == names and len(unlabelled(tmp_path)) == len(names)
 
 
 @pytest.mark.parametrize("option", [{"streaming": True}, {"dataset_config_name": "small"}])

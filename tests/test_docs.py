@@ -14,7 +14,7 @@ from diffusers import DDPMPipeline, DDPMScheduler
 from hub_server import TOKEN, USER
 from toys import pictures, save_transformer, seeded, small_unet, to_dataset
 
-from diffusers_geoguide import fit_gegm
+from diffusers_geoguide import cli, fit_gegm
 from diffusers_geoguide.cli import main
 from diffusers_geoguide.options import OutputOptions
 from diffusers_geoguide.pipelines import loading
@@ -63,7 +63,8 @@ def brief(world, tmp_path, monkeypatch):
     monkeypatch.setattr(OutputOptions, "__post_init__", cut)
     for module in background, calibrate, extend:
         monkeypatch.setattr(module, "affordable", lambda *_: 12)
-    monkeypatch.setattr(loading, "EXAMPLE_FOLDER", world / "example")
+    for module in cli, loading:
+        monkeypatch.setattr(module, "EXAMPLE_FOLDER", world / "example")
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     monkeypatch.chdir(shutil.copytree(world, tmp_path / "work"))
 

@@ -354,10 +354,10 @@ def test_a_component_of_another_library_is_pushed_whole(linear, hub, tmp_path):
     (tmp_path / "model_index.json").write_text(json.dumps(index))
     names = {f"encoder/{name}" for name in ("config.json", "preprocessor_config.json", "model.safetensors")}
     (tmp_path / "encoder").mkdir()
-    for name in names:
+    for name in *names, "encoder/notes.json", "encoder/backup.safetensors":
         (tmp_path / name).write_text("{}")
     push_folder(tmp_path, "me/encoder", token=TOKEN)
-    assert names < hub.repositories["me/encoder"].files.keys()
+    assert names == {name for name in hub.repositories["me/encoder"].files if name.startswith("encoder/")}
 
 
 def test_a_users_own_pipeline_file_is_not_pushed(linear, hub, tmp_path):

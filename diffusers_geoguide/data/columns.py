@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from datasets import ClassLabel, Features, Image, LargeList, List, Value
 
+IMAGE_COLUMNS = "image", "img"
+
 
 def holds_vectors(feature: object) -> bool:
     inner = feature.feature if isinstance(feature, List | LargeList) else None
@@ -12,6 +14,10 @@ def holds_vectors(feature: object) -> bool:
 
 def _columns_of(features: Features, kind: type) -> list[str]:
     return [name for name, feature in features.items() if isinstance(feature, kind)]
+
+
+def has_images(features: Features) -> bool:
+    return bool(_columns_of(features, Image) or features.keys() & IMAGE_COLUMNS)
 
 
 def _find_column(features: Features, option: str, given: str | None, typed: list[str], usual: Sequence[str]) -> str:
@@ -25,14 +31,17 @@ def _find_column(features: Features, option: str, given: str | None, typed: list
 
 def find_sample_column(features: Features, given: str | None) -> str:
     """The column of images, or in data that has none, of vectors."""
-    usual = "image", "img"
     typed = _columns_of(features, Image)
-    if not typed and not features.keys() & usual:
+    if not has_images(features):
         typed = [name for name, feature in features.items() if holds_vectors(feature)]
-    column = _find_column(features, "image_column", given, typed, usual)
+    column = _find_column(features, "image_column", given, typed, IMAGE_COLUMNS)
     feature = features[column]
-    if isinstance(feature, Value) and not feature.dtype.endswith(("string", "binary")):
-        raise ValueError(f"Column {column!r} holds {feature.dtype}. Give images, or vectors as one column of lists.")
+    holds_files = isinstance(feature, Value) and feature.dtype.endswith(("string", "binary"))
+    if not (holds_files or isinstance(feature, Image | dict) or holds_vectors(feature)):
+        raise ValueError(
+            f"Column {column!r} holds {feature}. Give images, which `PIL.Image.fromarray` makes of uint8 arrays, or "
+            "vectors as one column of lists."
+        )
     return column
 
 

@@ -6,7 +6,8 @@ and files, so these folders are read here.
 
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import PIL.Image
@@ -17,6 +18,9 @@ from ..pipelines.layout import INDEX, STEP_PREVIEWS
 
 SPLIT_NAMES = {"train", "test", "val", "valid", "validation"}
 SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|val|eval)(ing|set|id|idation|uation)?(?![a-z])")
+FILLER_WORDS = {"data", "dataset", "files", "image", "images", "img", "imgs", "photos", "pics", "pictures", "set"}
+# Among more folders than this, `train` and `test` are only words.
+MAX_BESIDE_SPLITS = 20
 # What a saved model, an unfinished run, `sample` and `evaluate` each leave in their folder.
 OUTPUT_MARKS = (
     [INDEX],
@@ -61,6 +65,18 @@ def _read_classes(root: Path, files: list[str], depth: int = 0) -> Dataset:
     return Dataset.from_dict(columns, Features(image=Image(), label=Value("string")))
 
 
+def _likely_splits(names: Collection[str]) -> list[str]:
+    """Splits differ by that word alone, as `seg_train` and `seg_test` do, and `freight train` and `test tube` don't."""
+    words = {name: found[1] for name in names if (found := SPLIT_WORD.search(name.lower()))}
+    if len(words) == len(names) and len(set(words.values())) > 1:
+        return list(names)
+    rests = {
+        name: frozenset(re.findall(r"[^\W\d_]+", SPLIT_WORD.sub("", name.lower()))) - FILLER_WORDS for name in words
+    }
+    counts = Counter(rests.values())
+    return [name for name in words if counts[rests[name]] > 1 and len(names) <= MAX_BESIDE_SPLITS]
+
+
 def read_image_folder(root: Path, files: list[str], min_classes: int) -> DatasetDict:
     """From images in `root/<class>/` or `root/<split>/<class>/`. With no `min_classes`, classes may be missing."""
     labelled = min_classes > 0
@@ -78,22 +94,21 @@ def read_image_folder(root: Path, files: list[str], min_classes: int) -> Dataset
     only_splits = len(splits) > 1 and sum(map(len, splits.values())) == len(files)
     if holds_classes or (only_splits and not labelled):
         return DatasetDict({name.lower(): _read_classes(root, paths, 1) for name, paths in splits.items()})
-    named = [name for name in groups if SPLIT_WORD.search(name.lower())]
+    likely = _likely_splits(groups)
     if not labelled:
-        if len(named) > 1:
-            raise ValueError(f"In {root}, {named} look like splits. Give the one folder to train on.")
+        if likely:
+            raise ValueError(f"In {root}, {likely} look like splits. Give the one folder to train on.")
         return DatasetDict(train=_read_classes(root, files))
-    if doubtful := [name for name in nested if name in named]:
+    if doubtful := [name for name in nested if SPLIT_WORD.search(name.lower())]:
         raise ValueError(
             f"Cannot tell whether {root / doubtful[0]} is a split or a class, since it has subfolders of images. If it "
             "is a split, give that folder itself. If it is a class, move its images out of the subfolders."
         )
-    if len(groups) < min_classes or len(named) == len(groups):
+    if len(groups) < min_classes or len(likely) == len(groups):
         raise ValueError(
             f"{root} holds {len(files)} images, but not {min_classes} or more class folders. Lay them out as\n"
             f"  {root}/cat/1.png, {root}/dog/2.png, ...\nor as\n  {root}/train/cat/1.png, {root}/test/cat/3.png, ..."
         )
-    # Splits differ by that word alone, as `seg_train` and `seg_test` do, and `freight train` and `test tube` do not.
-    if len({SPLIT_WORD.sub("", name.lower()) for name in named}) < len(named):
-        raise ValueError(f"In {root}, {named} look like splits. Give the folder of the classes, or rename these.")
+    if likely:
+        raise ValueError(f"In {root}, {likely} look like splits. Give the folder of the classes, or rename these.")
     return DatasetDict(train=_read_classes(root, files))

@@ -1,6 +1,7 @@
 """Folders whose labels are in a `metadata.csv` or `metadata.jsonl`, with a `file_name` column."""
 
 import csv
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -19,10 +20,13 @@ def _read(path: Path) -> Dataset:
             table = pd.read_csv(path, sep=separator, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig")
             table = table.fillna("").map(str.strip).rename(columns=str.strip)
         else:
-            table = pd.read_json(path, lines=True, dtype=False, encoding="utf-8-sig")
+            lines = path.read_text("utf-8-sig").split("\n")
+            table = pd.DataFrame([json.loads(line) for line in lines if line.strip()])
             # A column may mix names with -1, and Arrow holds one type.
             mixed = [name for name in table if table[name].dropna().map(type).nunique() > 1]
             table[mixed] = table[mixed].map(str, na_action="ignore")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path} has a line that is not JSON ({error.msg}): {error.doc[:200]}") from error
     except (ValueError, TypeError, csv.Error) as error:
         raise ValueError(f"Cannot read {path} as a table in UTF-8: {error}") from error
     if "file_name" not in table or not isinstance(table.index, pd.RangeIndex):

@@ -11,7 +11,6 @@ from datasets import (
     Dataset,
     DatasetDict,
     Features,
-    Image,
     IterableDataset,
     IterableDatasetDict,
     load_dataset,
@@ -21,9 +20,11 @@ from datasets import (
 from pyarrow.parquet import read_schema
 from torch import Tensor
 
+from ..locations import check_data_exists
 from ..options import DIGITS, DataOptions
 from .arrays import read_digits, read_idx_folder, read_vectors
 from .arrow import FileDataset
+from .columns import has_images
 from .folders import image_files, read_image_folder, visible_files
 from .metadata import FILE_NAMES, read_metadata
 from .streams import spool
@@ -33,6 +34,15 @@ Source: TypeAlias = str | os.PathLike[str] | Opened | np.ndarray | Tensor
 
 # What `save_to_disk` leaves of several splits, and of one.
 SAVED_MARKS = ["dataset_dict.json"], ["state.json", "dataset_info.json"]
+
+
+def _check_is_stray(table: Path, folder: Path) -> None:
+    try:
+        features = Features.from_arrow_schema(read_schema(table))
+    except ValueError as error:
+        raise ValueError(f"Cannot read {table}. If it is not the data, move it out of {folder}. {error}") from error
+    if has_images(features):
+        raise ValueError(f"{folder} holds images both as files and in {table}. Give that file, or move it out.")
 
 
 def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Opened:
@@ -49,8 +59,7 @@ def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Opened
         if not images or load_dataset_builder(path, options.dataset_config_name).name == "parquet":
             return load_dataset(path, options.dataset_config_name, streaming=options.streaming)
         for table in tables:
-            if Image in map(type, Features.from_arrow_schema(read_schema(table)).values()):
-                raise ValueError(f"{folder} holds images both as files and in {table}. Give that file, or move it out.")
+            _check_is_stray(table, folder)
     options.refuse(["dataset_config_name"], "a folder of images has no configs")
     return read_idx_folder(folder) or read_image_folder(folder, images, min_classes)
 
@@ -71,8 +80,9 @@ def _open(source: Source, options: DataOptions, min_classes: int) -> Opened:
         return load_dataset("parquet", data_files=glob.escape(str(path.resolve())), streaming=options.streaming)
     if path.is_dir():
         return _open_folder(path, options, min_classes)
-    if isinstance(source, os.PathLike) or path.is_absolute() or source.startswith(".") or path.exists():
-        raise FileNotFoundError(f"{source} is not a folder.")
+    check_data_exists(source)
+    if path.exists():
+        raise ValueError(f"{source} is not a folder, a .parquet file or a .npy file.")
     return load_dataset(source, options.dataset_config_name, streaming=options.streaming, token=token)
 
 

@@ -1,8 +1,7 @@
-"""A pipeline's classes, and the labels of a call read against them."""
+"""The labels of a call, read against a pipeline's classes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..checks import check_number, to_builtin
+from .names import ClassNames, combination_name
 from .target import Target
 
 Label = int | str | np.integer | Tensor
@@ -24,59 +24,11 @@ def _as_list(labels: Any) -> list[Any]:
     return list(labels) if isinstance(labels, Sequence) and not isinstance(labels, str | bytes) else [labels]
 
 
-def combination_name(names: Sequence[str]) -> str:
-    """`kind=car` and `colour=red` give `kind+colour=car+red`."""
-    attributes, _, values = zip(*(name.partition("=") for name in names), strict=True)
-    return f"{'+'.join(attributes)}={'+'.join(values)}"
-
-
-@dataclass(frozen=True)
-class Classes:
-    """The names of a pipeline's classes by id, and the ids that cannot be asked for.
-
-    With several `attributes`, each class is named `attribute=value`.
-    """
-
-    names: Sequence[str]
-    unfitted: frozenset[int] = frozenset()
-    attributes: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
-            raise ValueError(f"More than one class is named {repeated[0]!r}. Give each class a name of its own.")
-
-    @property
-    def available(self) -> list[str]:
-        return [name for index, name in enumerate(self.names) if index not in self.unfitted]
-
-    def attribute_of(self, index: int) -> str:
-        return self.names[index].partition("=")[0] if self.attributes else ""
-
+class Classes(ClassNames):
     def members(self) -> Tensor:
         """Whether each class belongs to each attribute, `[attributes, classes]`."""
         owners = [self.attribute_of(index) for index in range(len(self.names))]
         return torch.tensor([[owner == attribute for owner in owners] for attribute in self.attributes or [""]])
-
-    def _error(self, problem: str) -> ValueError:
-        listed = ", ".join(map(repr, self.available))
-        return ValueError(f"{problem}. Give an id from 0 to {len(self.names) - 1} or one of these names: {listed}.")
-
-    def to_id(self, label: Any) -> int:
-        label = to_builtin(label)
-        if isinstance(label, str) and label in self.names:
-            index = self.names.index(label)
-        elif isinstance(label, int) and not isinstance(label, bool) and 0 <= label < len(self.names):
-            index = label
-            if str(index) != self.names[index] and str(index) in self.names:
-                raise ValueError(
-                    f"Label {index} is ambiguous: it is the id of the class named {self.names[index]!r}, and another "
-                    f"class is named '{index}'. Pass the name, as a string."
-                )
-        else:
-            raise self._error(f"Unknown class {label!r}")
-        if index in self.unfitted:
-            raise self._error(f"Class {self.names[index]!r} had no images to learn from")
-        return index
 
     def _entries(self, label: Any) -> Iterator[tuple[Any, Any]]:
         """Each class of a label, with its weight."""

@@ -38,9 +38,7 @@ class FittedPipeline(GuidedPipeline):
 
     @property
     def classes(self) -> Classes:
-        config = self.subspaces.config
-        unfitted = frozenset(index for index, count in enumerate(config.class_counts) if not count)
-        return Classes(config.class_names, unfitted, config.attributes or ())
+        return Classes.of_subspaces(self.subspaces.config)
 
     @property
     def memory_cost(self) -> int:

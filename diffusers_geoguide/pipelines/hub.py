@@ -8,6 +8,7 @@ from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, hf_hub_download, snapshot_download
 
+from ..locations import Location
 from .cards import card_for_hub
 from .layout import (
     CARD,
@@ -19,7 +20,6 @@ from .layout import (
     RECORD,
     STUB,
     TRAINED,
-    Location,
     check_holds_no_base,
     component_files,
     component_folders,
@@ -35,6 +35,14 @@ from .layout import (
 
 # The keywords of `from_pretrained` that say where and how to download.
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
+# What transformers saves of a component that a subclass adds.
+TRANSFORMERS_FILES = (
+    "*_config.json",
+    "model.safetensors",
+    "model.safetensors.index*.json",
+    "model.*.safetensors",
+    "model-*-of-*.safetensors",
+)
 
 
 def hub_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -128,8 +136,8 @@ def push_folder(
         extras.append(PIPELINE_STUB)
     files = [INDEX, *(name for name in extras if (root / name).is_file()), *list_files(root, component_folders(index))]
     for name, (library, _) in list_components(index).items():
-        if library not in ("diffusers", PACKAGE) and name in component_folders(index):  # Its files may have any names.
-            found = (f"{name}/{path.name}" for kind in ("*.json", "*.safetensors") for path in (root / name).glob(kind))
+        if library not in ("diffusers", PACKAGE) and name in component_folders(index):
+            found = (f"{name}/{path.name}" for kind in TRANSFORMERS_FILES for path in (root / name).glob(kind))
             files = list(dict.fromkeys([*files, *found]))
     for name in component_folders(index):
         if any((root / name).glob("*.bin")) and not any((root / name).glob("*.safetensors")):

@@ -1,16 +1,18 @@
 """The files of a saved folder, and what is changed in them after diffusers has written them. It imports no PyTorch."""
 
 import json
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-Location = str | os.PathLike[str]
+from ..formats import check_format_version
+from ..guidance.names import ClassNames
+from ..locations import Location, is_path
 
 PACKAGE = __name__.partition(".")[0]
+EXAMPLE_FOLDER = Path(__file__).parents[1] / "bundled" / "cifar10"
 
 INDEX, RECORD, FIT_RECORD = "model_index.json", "training.json", "fit.json"
 CARD, PREVIEW, STEP_PREVIEWS = "README.md", "preview.png", "previews/step-*.png"
@@ -30,10 +32,11 @@ STUB = re.compile(rf"from {PACKAGE} import \w+  # noqa: F401\s*".encode())
 def local_folder(source: Location) -> Path | None:
     """The folder, or `None` for what can only be a Hub id."""
     path = Path(source).expanduser()
-    is_path = not isinstance(source, str) or path.exists() or path.is_absolute() or source.startswith(".")
-    if (is_path or len(path.parts) > 2) and not (path / INDEX).is_file():
+    if not is_path(source):
+        return None
+    if not (path / INDEX).is_file():
         raise FileNotFoundError(f"{source} is not a folder with a saved pipeline. Make one with `geoguide fit`.")
-    return path if is_path else None
+    return path
 
 
 def index_in(folder: Path) -> dict[str, Any]:
@@ -45,6 +48,15 @@ def list_components(index: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
     """The library and class of each component that a `model_index.json` names."""
     entries = ((name, entry) for name, entry in index.items() if isinstance(entry, list | tuple) and len(entry) == 2)
     return {name: tuple(entry) for name, entry in entries if not name.startswith("_") and isinstance(entry[0], str)}
+
+
+def fitted_classes(folder: Path) -> ClassNames | None:
+    """Those of the guidance that was fitted and saved there, if any."""
+    index = index_in(folder)
+    if "subspaces" not in list_components(index) or "settings" not in index:
+        return None
+    check_format_version(index["format_version"])
+    return ClassNames.of_subspaces(json.loads((folder / "subspaces" / "config.json").read_bytes()))
 
 
 def component_folders(index: dict[str, Any]) -> list[str]:

@@ -1,13 +1,13 @@
 """Load a base, a saved pipeline of any kind, guidance that was saved alone, or the bundled example."""
 
 import os
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from diffusers import DiffusionPipeline
 
 from ..checks import check_choice
+from ..locations import Location
 from ..models.identity import check_base
 from ..models.subspaces import ClassSubspaces
 from ..options import EXAMPLES
@@ -17,7 +17,7 @@ from .classifier_free import ClassifierFreeGuidancePipeline
 from .gegm import GeGMPipeline
 from .guided import GuidedPipeline
 from .hub import fetch, read_index
-from .layout import BASE_PARTS, TRAINED, Location, list_components
+from .layout import BASE_PARTS, EXAMPLE_FOLDER, TRAINED, list_components
 from .linear import LinearGuidancePipeline
 from .saving import SavedPipeline
 from .trained import load_trained
@@ -40,7 +40,6 @@ PIPELINES: dict[str, type[SavedPipeline]] = {
     )
 }
 
-EXAMPLE_FOLDER = Path(__file__).parents[1] / "bundled" / "cifar10"
 # The options of `from_pretrained` that apply to a base which guidance names, as well as to the guidance.
 SHARED_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "dtype", "torch_dtype")
 

@@ -9,6 +9,7 @@ import torch
 from diffusers import DiffusionPipeline
 
 from ..checks import check_choice
+from ..locations import Location
 from . import registry
 from .bases import by_role, check_components
 from .batched import BatchedPipeline
@@ -20,7 +21,6 @@ from .layout import (
     GUIDANCE_ONLY,
     PACKAGE,
     PREVIEW,
-    Location,
     check_holds_no_base,
     check_stub_is_free,
     finish_folder,

@@ -40,6 +40,10 @@ def startup(dataset: str, scratch: Path) -> Iterator[Row]:
         "`geoguide --help`": _command(GEOGUIDE, "--help"),
         "an unknown flag": _command(*sample, "--colour", status=2),
         "a negative `--eta`": _command(*sample, "--eta", -1, status=1),
+        "a misspelt class": _command(*sample, "hrose", status=1),
+        "a missing data folder": _command(
+            GEOGUIDE, "train", "--dataset_name", scratch / "missing", "--output_dir", scratch / "new", status=1
+        ),
         "a used output folder": _command(
             GEOGUIDE, "train", "--dataset_name", dataset, "--output_dir", scratch, status=1
         ),
