@@ -224,7 +224,7 @@ def test_a_jsonl_column_may_mix_names_with_minus_one(tmp_path):
 @pytest.mark.parametrize("stray", ["notes.parquet", "cat/notes.parquet", "state.json"])
 def test_a_stray_table_loses_no_image(tmp_path, stray):
     write(tmp_path, "cat/1.png", "cat/2.png", "cat/train 1.png", "dog/1.png", "dog/2.png")
-    Dataset.from_dict({"note": ["x"]}).to_parquet(tmp_path / stray)
+    Dataset.from_dict({"note": ["x"], "image": [1]}).to_parquet(tmp_path / stray)
     assert counts(load(tmp_path)) == {"cat": 3, "dog": 2}
 
 
@@ -246,6 +246,24 @@ def test_figures_beside_parquet_files_are_not_the_data(dataset, tmp_path):
 def test_a_column_of_arrays_is_shown_the_way_out(pixels):
     with pytest.raises(ValueError, match="fromarray"):
         load(Dataset.from_dict({"image": pixels, "label": [0, 1]}))
+
+
+def test_colour_arrays_are_read_as_they_are():
+    pixels = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
+    images = load(Dataset.from_dict({"image": pixels, "label": [0, 1]}), (3, 8, 8))
+    np.testing.assert_array_equal(stored(images), pixels.transpose(0, 3, 1, 2))
+
+
+def test_one_class_is_not_named_after_its_split(tmp_path):
+    def names(folder, *paths):
+        root = write(tmp_path / folder, *paths)
+        return load_labelled_images(root, (1, 8, 8), DataOptions(), max_images=9, seed=0, min_classes=1).class_names
+
+    assert names("a", "train/zebra/1.png") == names("b", "train/zebra/1.png", "test/zebra/1.png") == ["zebra"]
+    for folder, path in ("c", "train/1.png"), ("d", "training/zebra/1.png"):
+        with pytest.raises(ValueError, match="Lay them out"):
+            names(folder, path)
+    assert names("e", "freight train/1.png") == ["freight train"]
 
 
 def test_jsonl_dates_stay_text_and_a_broken_line_is_shown(tmp_path):
@@ -288,6 +306,7 @@ def test_samples_and_evaluations_are_no_class(tmp_path):
         ["train_images", "test", "unlabeled"],
         ["train2014", "val2017", "masks"],
         ["Training Data", "Testing Images", "extra"],
+        ["unlabeled", *(f"{name}_{split}" for name in "abcdefghij" for split in ("train", "test"))],
     ],
 )
 def test_splits_are_not_taken_for_classes(tmp_path, folders):
@@ -301,6 +320,7 @@ def test_splits_are_not_taken_for_classes(tmp_path, folders):
     "names",
     [
         ["freight train", "passenger train"],
+        ["control", "test_1", "test_2"],
         ["freight train", "passenger train", "test tube", "van"],
         ["test", "train", *(f"word {index}" for index in range(30))],
     ],

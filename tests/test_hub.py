@@ -352,7 +352,9 @@ def test_a_component_of_another_library_is_pushed_whole(linear, hub, tmp_path):
     linear.save_pretrained(tmp_path)
     index = json.loads((tmp_path / "model_index.json").read_text()) | {"encoder": ["transformers", "ViTModel"]}
     (tmp_path / "model_index.json").write_text(json.dumps(index))
-    names = {f"encoder/{name}" for name in ("config.json", "preprocessor_config.json", "model.safetensors")}
+    names = {
+        f"encoder/{name}" for name in ("config.json", "preprocessor_config.json", "tokenizer.json", "model.safetensors")
+    }
     (tmp_path / "encoder").mkdir()
     for name in *names, "encoder/notes.json", "encoder/backup.safetensors":
         (tmp_path / name).write_text("{}")

@@ -16,8 +16,13 @@ def _columns_of(features: Features, kind: type) -> list[str]:
     return [name for name, feature in features.items() if isinstance(feature, kind)]
 
 
+def _is_number(feature: object) -> bool:
+    return isinstance(feature, Value) and not feature.dtype.endswith(("string", "binary"))
+
+
 def has_images(features: Features) -> bool:
-    return bool(_columns_of(features, Image) or features.keys() & IMAGE_COLUMNS)
+    named = features.keys() & IMAGE_COLUMNS
+    return bool(_columns_of(features, Image)) or not all(_is_number(features[name]) for name in named)
 
 
 def _find_column(features: Features, option: str, given: str | None, typed: list[str], usual: Sequence[str]) -> str:
@@ -35,13 +40,8 @@ def find_sample_column(features: Features, given: str | None) -> str:
     if not has_images(features):
         typed = [name for name, feature in features.items() if holds_vectors(feature)]
     column = _find_column(features, "image_column", given, typed, IMAGE_COLUMNS)
-    feature = features[column]
-    holds_files = isinstance(feature, Value) and feature.dtype.endswith(("string", "binary"))
-    if not (holds_files or isinstance(feature, Image | dict) or holds_vectors(feature)):
-        raise ValueError(
-            f"Column {column!r} holds {feature}. Give images, which `PIL.Image.fromarray` makes of uint8 arrays, or "
-            "vectors as one column of lists."
-        )
+    if _is_number(feature := features[column]):
+        raise ValueError(f"Column {column!r} holds {feature.dtype}. Give images, or vectors as one column of lists.")
     return column
 
 

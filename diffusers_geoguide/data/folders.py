@@ -6,7 +6,6 @@ and files, so these folders are read here.
 
 import os
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -70,11 +69,14 @@ def _likely_splits(names: Collection[str]) -> list[str]:
     words = {name: found[1] for name in names if (found := SPLIT_WORD.search(name.lower()))}
     if len(words) == len(names) and len(set(words.values())) > 1:
         return list(names)
-    rests = {
-        name: frozenset(re.findall(r"[^\W\d_]+", SPLIT_WORD.sub("", name.lower()))) - FILLER_WORDS for name in words
-    }
-    counts = Counter(rests.values())
-    return [name for name in words if counts[rests[name]] > 1 and len(names) <= MAX_BESIDE_SPLITS]
+    alike: dict[frozenset[str], list[str]] = {}
+    for name in words:
+        rest = frozenset(re.findall(r"[^\W\d_]+", SPLIT_WORD.sub("", name.lower()))) - FILLER_WORDS
+        if rest or len(names) <= MAX_BESIDE_SPLITS:
+            alike.setdefault(rest, []).append(name)
+    if len(alike.get(frozenset(), ())) == len(names):  # Such as `training/` alone.
+        return list(names)
+    return [name for group in alike.values() if len({words[name] for name in group}) > 1 for name in group]
 
 
 def read_image_folder(root: Path, files: list[str], min_classes: int) -> DatasetDict:
@@ -92,11 +94,12 @@ def read_image_folder(root: Path, files: list[str], min_classes: int) -> Dataset
     # `train/` is a class among `bus/` and `car/`, and a split when it holds classes and stands alone or beside a split.
     holds_classes = bool(splits.keys() & nested) and (len(splits) > 1 or len(groups) == 1)
     only_splits = len(splits) > 1 and sum(map(len, splits.values())) == len(files)
-    if holds_classes or (only_splits and not labelled):
+    one_class = bool(groups) and all(name in splits and inner[name] for name in groups)
+    if holds_classes or (one_class if labelled else only_splits):
         return DatasetDict({name.lower(): _read_classes(root, paths, 1) for name, paths in splits.items()})
     likely = _likely_splits(groups)
     if not labelled:
-        if likely:
+        if len(likely) > 1:
             raise ValueError(f"In {root}, {likely} look like splits. Give the one folder to train on.")
         return DatasetDict(train=_read_classes(root, files))
     if doubtful := [name for name in nested if SPLIT_WORD.search(name.lower())]:

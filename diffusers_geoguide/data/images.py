@@ -23,7 +23,10 @@ def to_pixels(image: Image.Image, shape: Sequence[int]) -> NDArray[np.uint8]:
     if image.mode.startswith("I;16"):  # Pillow would clip these values, not scale them.
         image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
     elif image.mode in ("I", "F"):
-        raise ValueError(f"its 32-bit values (mode {image.mode}) have no fixed range; save it with 8 or 16 bits")
+        raise ValueError(
+            f"its 32-bit values (mode {image.mode}) have no fixed range; save it with 8 or 16 bits, or if it is an "
+            "array, pass it as uint8 through `PIL.Image.fromarray`"
+        )
     if image.has_transparency_data and channels != 4:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert(MODES[channels])

@@ -80,10 +80,19 @@ class ShuffledEpochs:
         return torch.from_numpy(np.concatenate(parts))
 
 
+def _encoded(dataset: Dataset, column: str, rows: NDArray[np.int64]) -> Iterator:
+    try:
+        yield from read_values(dataset, column, rows, Image())
+    except TypeError as error:
+        raise ValueError(
+            f"Cannot read column {column!r} as images. `PIL.Image.fromarray` makes them of uint8 arrays. {error}"
+        ) from error
+
+
 def _pictures(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int] | None = None) -> Iterator:
     """Each row's picture, or with `shape` its pixels."""
     decoder = Image()
-    for row, entry in zip(rows, read_values(dataset, column, rows, decoder), strict=True):
+    for row, entry in zip(rows, _encoded(dataset, column, rows), strict=True):
         try:
             if entry is None:
                 raise ValueError("it is empty")

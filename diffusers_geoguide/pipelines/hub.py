@@ -38,6 +38,7 @@ HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_down
 # What transformers saves of a component that a subclass adds.
 TRANSFORMERS_FILES = (
     "*_config.json",
+    "tokenizer.json",
     "model.safetensors",
     "model.safetensors.index*.json",
     "model.*.safetensors",
