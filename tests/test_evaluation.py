@@ -1,5 +1,6 @@
 import json
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from diffusers_geoguide import Evaluator, evaluate
 from diffusers_geoguide.cli import main
 from diffusers_geoguide.evaluation import estimates, metrics
 from diffusers_geoguide.evaluation.extractors import InceptionFeatures, TransformerFeatures
+from diffusers_geoguide.evaluation.features import extract
 
 SHAPE = (1, 8, 8)
 
@@ -226,3 +228,16 @@ def test_an_imbalanced_reference_does_not_count_against_right_samples():
     evaluator, labels = Evaluator(bars_dataset((840, 80, 60)), NAMES, SHAPE, edges), torch.arange(150) % 3
     right, lopsided = (evaluator.score(list(bars(ids, seeded(4)) / 2 + 0.5), labels) for ids in (labels, labels * 0))
     assert right.num_reference == 180 and abs(right.kid.value) < 0.1 < lopsided.kid.value
+
+
+def test_features_do_not_keep_the_activations_that_they_are_a_view_of():
+    states, alive = [], []
+
+    def first_token(images):
+        alive.append(sum(state() is not None for state in states))
+        hidden = torch.ones(len(images), 50, 4)
+        states.append(weakref.ref(hidden.untyped_storage()))
+        return hidden[:, 0]
+
+    features = extract(first_token, lambda rows: torch.zeros(len(rows), 1, 8, 8), 320, progress=False)
+    assert features.shape == (320, 4) and max(alive) <= 1

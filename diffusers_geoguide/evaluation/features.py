@@ -63,7 +63,7 @@ def extract(extractor: Extractor, pixels: Callable[[Tensor], Tensor], count: int
             features = torch.as_tensor(extractor(batch.to(device) / 255))
             if features.ndim != 2 or len(features) != len(batch):
                 raise ValueError(f"The extractor gave shape {tuple(features.shape)}; expected ({len(batch)}, size).")
-            parts.append(features.float().cpu())
+            parts.append(features.to("cpu", torch.float32, copy=True))  # A view would keep all that it was cut from.
             bar.update(len(batch))
     features = torch.cat(gather_object(parts))
     if not features.isfinite().all():
