@@ -94,8 +94,8 @@ def read_image_folder(root: Path, files: list[str], min_classes: int) -> Dataset
     # `train/` is a class among `bus/` and `car/`, and a split when it holds classes and stands alone or beside a split.
     holds_classes = bool(splits.keys() & nested) and (len(splits) > 1 or len(groups) == 1)
     only_splits = len(splits) > 1 and sum(map(len, splits.values())) == len(files)
-    one_class = bool(groups) and all(name in splits and inner[name] for name in groups)
-    if holds_classes or (one_class if labelled else only_splits):
+    all_hold_folders = bool(groups) and all(name in splits and inner[name] for name in groups)
+    if holds_classes or (all_hold_folders if labelled else only_splits):
         return DatasetDict({name.lower(): _read_classes(root, paths, 1) for name, paths in splits.items()})
     likely = _likely_splits(groups)
     if not labelled:

@@ -44,8 +44,7 @@ class BatchedPipeline(DiffusionPipeline):
         return_dict: bool,
     ) -> ImagePipelineOutput | tuple[Any]:
         """`sample` takes a batch's rows, its noise, its generators, and a wrapper for its steps."""
-        default = default_batch_size(self.image_shape, device, self.memory_cost)
-        size = default if max_batch_size is None else max_batch_size
+        size = self.default_batch_size if max_batch_size is None else max_batch_size
         check_count("max_batch_size", size)
         check_choice("output_type", output_type, OUTPUT_TYPES)
         noise, parts = draw_noise(self.unet, count, latents, generator, device), []

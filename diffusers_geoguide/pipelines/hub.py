@@ -108,7 +108,7 @@ def _superseded(api: HfApi, repo_id: str, remote: list[str], root: Path, pushed:
     if INDEX not in remote:
         return []
     names = component_folders(read_index(root))
-    folders = {*names, *component_folders(json.loads(read(INDEX)))}
+    folders = {*names, *component_folders(_hub_index(repo_id, token=api.token))}
     ours = component_files(remote, folders) + [path for path in (RECORD, PREVIEW) if path in remote]
     if PIPELINE_STUB in remote and STUB.fullmatch(read(PIPELINE_STUB)):
         ours.append(PIPELINE_STUB)
@@ -132,15 +132,16 @@ def push_folder(
     """Upload only the weights, configs, card and preview of a saved or trained folder. Returns the commit's URL."""
     root, api = Path(folder).expanduser(), HfApi(token=token)
     index = read_index(root)
+    names = component_folders(index)
     extras = [PREVIEW, RECORD] if TRAINED in index else [PREVIEW]
     if not index.keys() & {GUIDANCE_ONLY, TRAINED} and has_stub(root):
         extras.append(PIPELINE_STUB)
-    files = [INDEX, *(name for name in extras if (root / name).is_file()), *list_files(root, component_folders(index))]
+    files = [INDEX, *(name for name in extras if (root / name).is_file()), *list_files(root, names)]
     for name, (library, _) in list_components(index).items():
-        if library not in ("diffusers", PACKAGE) and name in component_folders(index):
+        if library not in ("diffusers", PACKAGE) and name in names:
             found = (f"{name}/{path.name}" for kind in TRANSFORMERS_FILES for path in (root / name).glob(kind))
             files = list(dict.fromkeys([*files, *found]))
-    for name in component_folders(index):
+    for name in names:
         if any((root / name).glob("*.bin")) and not any((root / name).glob("*.safetensors")):
             raise ValueError(f"{root / name} holds pickled weights. Only safetensors are shared; save it again.")
     repo_id = open_repository(repo_id, private, token, GUIDANCE_ONLY in index)
