@@ -3,9 +3,11 @@
 import gc
 import hashlib
 import tempfile
+import tracemalloc
 
 import numpy as np
 import psutil
+import pyarrow
 import pytest
 import torch
 from datasets import Dataset, Features, Image, IterableDataset, Value
@@ -88,3 +90,26 @@ def test_resident_memory_does_not_grow_with_the_images(tmp_path, kind, monkeypat
     for batch in torch.arange(count).split(32):
         images.pixels(batch)
     assert max(*resident, process.memory_info().rss) - resident[0] < 0.25 * count * np.prod(shape)
+
+
+@pytest.mark.parametrize("kind", ["stream", "folder"])
+def test_allocated_memory_does_not_grow_with_the_images(tmp_path, kind):
+    noise = Picture.fromarray(np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8))
+
+    def peak(count):
+        source = IterableDataset.from_generator(lambda: ({"image": noise, "label": row % 2} for row in range(count)))
+        if kind == "folder":
+            source = tmp_path / str(count)
+            for row in range(count):
+                (source / str(row % 2)).mkdir(parents=True, exist_ok=True)
+                noise.save(source / str(row % 2) / f"{row}.bmp")
+        held = pyarrow.total_allocated_bytes()
+        tracemalloc.start()
+        images = load_labelled_images(source, (3, 96, 96), QUIET, max_images=count, seed=0)
+        used = tracemalloc.get_traced_memory()[1] + pyarrow.total_allocated_bytes() - held
+        tracemalloc.stop()
+        assert len(images) == count and isinstance(images.store, Store)
+        return used
+
+    few, many = peak(100), peak(600)
+    assert many - few < 0.1 * 500 * 3 * 96 * 96
