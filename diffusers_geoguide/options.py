@@ -108,9 +108,9 @@ class SampleOptions(OutputOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         labels = self.class_label or []
-        if not labels:
-            guiding = "eta", "method", "blend", "negative_label", "guidance_interval", "guidance_rescale"
-            self.refuse([*guiding, "min_confidence"], "there is no `class_label`")
+        if not (labels or self.negative_label):
+            guiding = "eta", "method", "blend", "guidance_interval", "guidance_rescale", "min_confidence"
+            self.refuse(guiding, "there is no `class_label`")
         if self.blend is not None and not len(self.blend) == len(labels) == len(set(labels)):
             raise ValueError(
                 f"--blend has {len(self.blend)} weights for {len(labels)} labels. Name and weigh each once."
@@ -147,6 +147,9 @@ class DataOptions(OutputOptions):
     label_column: Converted[str | Sequence[str] | None, list[str] | None] = option(
         None, "the column of labels, or 'folder'; a fit can take several", nargs="+", action="extend"
     )
+    label_type: Converted[str | Sequence[str] | None, list[str] | None] = option(
+        None, "what whole numbers are, for all label columns or for each", nargs="+", choices=("class", "number")
+    )
     streaming: bool = option(False, "stream a Hub data set or Parquet files, and keep only what is used", bool)
     max_stream_rows: int | None = option(None, "where to stop reading a stream; by default where it ends", int)
     pixel_range: Sequence[float] | None = option(None, PIXEL_RANGE_HELP, float, nargs=2, low=-math.inf)
@@ -154,6 +157,13 @@ class DataOptions(OutputOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_pixel_range(self.pixel_range)
+        if len(self.label_type or [""]) not in (1, len(self.label_column or ())):
+            raise ValueError(f"`label_type` is {self.label_type}; give one, or one for each `label_column`.")
+
+    def label_types(self, place: int) -> tuple[str | None, str | None]:
+        """That of one label column, and that which it has if it is ambiguous: one for several settles only those."""
+        types: list[Any] = self.label_type or [None]
+        return (types[place], None) if len(types) == len(self.label_column or [""]) else (None, types[0])
 
     def refuse_several_labels(self, reason: str) -> None:
         if len(self.label_column or ()) > 1:
@@ -245,7 +255,9 @@ class TrainOptions(LoopOptions, DataOptions):
         if self.objective != "bridge":
             self.refuse(["bridge_diffusivity"], f"the objective is {self.objective}")
         if not self.class_conditional:
-            self.refuse(["label_dropout", "label_column"], "labels are read only with `class_conditional`")
+            self.refuse(
+                ["label_dropout", "label_column", "label_type"], "labels are read only with `class_conditional`"
+            )
         self.refuse_several_labels("a conditional model takes one class")
         if not self.bridge_diffusivity:
             raise ValueError("`bridge_diffusivity` must be positive. With none, use objective='flow_matching'.")
@@ -259,6 +271,7 @@ class TrainOptions(LoopOptions, DataOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(ModelOptions, DataOptions):
+    concept: str | None = option(None, "a name for what all the pictures show, which then need no labels")
     max_images: int = option(20_000, "how many images to use at most, shared evenly between classes", int, low=2)
     rank: int = option(256, "how many principal directions the classes' Gaussians share", int, high=MAX_RANK)
     num_background: int | None = option(None, "how many of the base's samples stand in for other classes", int, low=0)
@@ -266,6 +279,15 @@ class FitOptions(ModelOptions, DataOptions):
     dtype: str | None = option(None, DTYPE_HELP, choices=DTYPES)
     guidance_only: bool = option(False, "save the guidance without its base", bool)
     num_replay: int | None = option(None, "how many images of each old class to generate when adding", int, low=2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.concept is not None:
+            if not isinstance(self.concept, str) or not self.concept.strip():
+                raise ValueError(f"`concept` is {self.concept!r}; it must be a name, such as 'horse'.")
+            self.refuse(["label_type"], "a concept has no labels")
+            if self.num_background == 0:
+                raise ValueError("`num_background` is 0, but a concept is learned against the base's own samples.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -300,7 +322,7 @@ class CalibrationOptions(ModelOptions, DataOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.refuse(["label_column"], "calibration reads no labels")
+        self.refuse(["label_column", "label_type"], "calibration reads no labels")
 
 
 @dataclass(frozen=True, kw_only=True)

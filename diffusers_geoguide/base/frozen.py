@@ -111,6 +111,10 @@ class FrozenBase:
         """The blocks whose activations know most about the class."""
         return []
 
+    def early_taps(self) -> list[str]:
+        """Those that know most about plain quantities, such as contrast."""
+        return []
+
     def check(self) -> None:
         """Refuse a network that cannot be called at its own size, or at every timestep of the scheduler."""
         if any(side % self.size_step for side in self.shape[1:]):

@@ -65,7 +65,7 @@ def _twin(module: nn.Module) -> nn.Module:
     own.update(vars(module), training=False, gradient_checkpointing=False, _compiled_call_impl=None)
     own["_modules"] = {name: None if part is None else _twin(part) for name, part in module._modules.items()}
     own["_parameters"] = {name: w.detach() if type(w) is nn.Parameter else w for name, w in module._parameters.items()}
-    own["_buffers"], own["_forward_hooks"] = module._buffers.copy(), module._forward_hooks.copy()
+    own.update({name: own[name].copy() for name in ("_buffers", "_forward_hooks", "_forward_pre_hooks")})
     if "_orig_mod" in module._modules:
         own["forward"] = twin._orig_mod
     return twin

@@ -10,6 +10,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+# The tap on the network's input, whose means are always taken on this grid. They say where things are.
+SAMPLE, SAMPLE_GRID = "sample", 4
+
 
 class _TapsRead(Exception):
     """Ends a forward pass that is wanted only for its features."""
@@ -47,10 +50,16 @@ def tapped(unet: nn.Module, taps: Sequence[str], grid: int, *, stop: bool = Fals
                 raise _TapsRead
             torch.set_grad_enabled(False)
 
+    def read_input(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        features[SAMPLE] = _pool(inputs[0], SAMPLE_GRID)
+
     with ExitStack() as stack, suppress(_TapsRead):
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         for name in taps:
-            stack.enter_context(unet.get_submodule(name).register_forward_hook(partial(read, name)))
+            if name == SAMPLE:
+                stack.enter_context(unet.register_forward_pre_hook(read_input))
+            else:
+                stack.enter_context(unet.get_submodule(name).register_forward_hook(partial(read, name)))
         yield features
 
 

@@ -31,17 +31,18 @@ class UNetBase(FrozenBase):
             return timestep.float().round().long()
         return timestep.clamp(min=1) if self._embedding == "fourier" else timestep
 
+    def _resnets(self, block: str) -> list[str]:
+        return [name for name, _ in self.unet.named_modules() if name.rpartition(".")[0] == f"{block}.resnets"]
+
     def default_taps(self) -> list[str]:
         """Those of the two lowest resolutions."""
         down, up = (len(getattr(self.unet, name, ())) for name in ("down_blocks", "up_blocks"))
-        modules = dict(self.unet.named_modules())
+        taps = [name for index in range(max(down - 2, 0), down) for name in self._resnets(f"down_blocks.{index}")[-1:]]
+        taps += ["mid_block"] if "mid_block" in dict(self.unet.named_modules()) else []
+        return taps + [name for index in range(min(up, 2)) for name in self._resnets(f"up_blocks.{index}")]
 
-        def resnets(block: str) -> list[str]:
-            return [name for name in modules if name.rpartition(".")[0] == f"{block}.resnets"]
-
-        taps = [name for index in range(max(down - 2, 0), down) for name in resnets(f"down_blocks.{index}")[-1:]]
-        taps += ["mid_block"] if "mid_block" in modules else []
-        return taps + [name for index in range(min(up, 2)) for name in resnets(f"up_blocks.{index}")]
+    def early_taps(self) -> list[str]:
+        return [name for index in range(2) for name in self._resnets(f"down_blocks.{index}")]
 
     def _save_memory(self, twin: Any, taps: Sequence[str]) -> None:
         """The blocks at high resolution hold nearly all of it, so the backward pass computes their insides again."""

@@ -12,6 +12,8 @@ def read_labels(classes: ClassNames, options: SampleOptions) -> tuple[list[Any],
     """The labels to ask for, and the classes to avoid."""
 
     def to_name(text: str) -> str:
+        if classes.number_in(text):
+            return text
         is_id = text.isdecimal() and not any(name.isdecimal() for name in classes.names)
         return classes.names[classes.to_id(int(text) if is_id else text)]
 
@@ -20,7 +22,7 @@ def read_labels(classes: ClassNames, options: SampleOptions) -> tuple[list[Any],
     if classes.attributes and options.blend is None:  # Each combination of one value for each attribute.
         groups = ([name for name in names if name.startswith(f"{attribute}=")] for attribute in classes.attributes)
         labels = [dict.fromkeys(values, 1.0) for values in product(*filter(None, groups))]
-    return labels, [to_name(text) for text in options.negative_label or ()]
+    return labels if names else [None], [to_name(text) for text in options.negative_label or ()]
 
 
 def check_labels(source: str | None, options: SampleOptions) -> None:

@@ -34,7 +34,7 @@ def run(**flags: Any) -> None:
     call = options.given("seed", "batch_size", "progress", "num_inference_steps")
     call |= options.given("eta", "method", "guidance_interval", "guidance_rescale", "min_confidence")
     labels: list[Any] = [None]
-    if options.class_label:
+    if options.class_label or options.negative_label:
         if not isinstance(pipeline, GuidedPipeline):
             raise ValueError(
                 f"{loading['folder']} has no class guidance. Leave out --class_label, or fit some with `geoguide fit`."

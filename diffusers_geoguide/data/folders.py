@@ -94,7 +94,8 @@ def read_layout(root: Path, files: list[str], min_classes: int, depth: int = 0) 
         raise ValueError(
             f"{root} holds {len(files)} images, but not {min_classes} or more class folders. Lay them out as\n"
             f"  {root}/cat/1.png, {root}/dog/2.png, ...\nor as\n  {root}/train/cat/1.png, {root}/test/cat/3.png, ...\n"
-            "or add a table, such as labels.csv, of each picture's file name and label."
+            "or add a table, such as labels.csv, of each picture's file name and label. If they all show one thing, "
+            "name it with `concept` (--concept)."
         )
     if likely:
         raise ValueError(f"In {root}, {likely} look like splits. Give the folder of the classes, or rename these.")

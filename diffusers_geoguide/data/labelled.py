@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Self
 
@@ -14,12 +14,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..checks import check_count
+from ..labels.classes import Classes
 from ..labels.names import combination_name
+from ..labels.numbers import Number
 from ..options import DataOptions
-from ..pictures.notes import Notes, notes_of
-from .columns import find_label_columns, find_sample_column
+from ..pictures.notes import Notes, notes_of, some
+from .columns import LABEL_COLUMNS, find_label_columns, find_sample_column
 from .labels import UNLABELLED, choose_rows, every_nth_in_class, read_labels, relabel, respell
-from .samples import Samples, note_surplus, read_rows
+from .numbers import into_bands, read_numbers, standardized
+from .samples import Samples, load_samples, note_surplus, open_samples, read_rows
 from .sources import Source, open_split
 from .store import Store
 
@@ -33,6 +36,7 @@ class LabelledImages(Samples):
     """`labels` has a class id for each of `rows`. With `has_background`, the last class is the base's own samples.
 
     With several `attributes`, each class is named `attribute=value`, and an image has a row for each of its labels.
+    The last attributes may be `numbers`: their classes are bands, and `values` has them standardized, by stored row.
     """
 
     labels: Tensor
@@ -40,6 +44,14 @@ class LabelledImages(Samples):
     num_unlabelled: int = 0
     has_background: bool = False
     attributes: Sequence[str] = ()
+    numbers: Mapping[str, Number] = field(default_factory=dict)
+    values: Tensor | None = None
+
+    @property
+    def classes(self) -> Classes:
+        """Without the background."""
+        names = self.class_names[: len(self.class_names) - self.has_background]
+        return Classes(names, attributes=self.attributes, numbers=self.numbers)
 
     @property
     def class_counts(self) -> Tensor:
@@ -52,7 +64,10 @@ class LabelledImages(Samples):
         parts = chain(self.store.batches(), more.store.batches())
         store = Store((len(self.store) + len(more.store), *self.shape), self.store.dtype, parts)
         rows = torch.cat([self.rows, len(self.store) + more.rows])
-        return replace(self, store=store, rows=rows, labels=torch.cat([self.labels, labels]))
+        values = self.values
+        if values is not None:
+            values = torch.nn.functional.pad(values, (0, 0, 0, len(more.store)), value=torch.nan)
+        return replace(self, store=store, rows=rows, labels=torch.cat([self.labels, labels]), values=values)
 
     def with_background(self, background: Samples) -> Self:
         joined = self.joined(background, torch.full((len(background),), len(self.class_names)))
@@ -79,20 +94,23 @@ class LabelledImages(Samples):
         return torch.stack(drawn, dim=1).flatten()[torch.randperm(count, generator=generator)]
 
     def digest(self) -> str:
-        return hashlib.sha256(f"{super().digest()} {self.class_names} {self.labels.tolist()}".encode()).hexdigest()
+        labels = self.labels.tolist() + ([] if self.values is None else self.values.tolist())
+        return hashlib.sha256(f"{super().digest()} {self.class_names} {labels}".encode()).hexdigest()
 
     def describe(self) -> str:
-        pairs = zip(self.class_names, self.class_counts.tolist(), strict=True)
+        pairs = [*zip(self.class_names, self.class_counts.tolist(), strict=True)][: self.classes.num_classes]
         counts = ", ".join(f"{name!r}: {count}" for name, count in pairs)
+        parts = [f" in {len(pairs)} {'class' if len(pairs) == 1 else 'classes'} ({counts})"] * bool(pairs)
+        parts += [f" with {name!r} from {low:g} to {high:g}" for name, (low, high) in self.classes.ranges.items()]
         skipped = f" Skipped {self.num_unlabelled} unlabelled." if self.num_unlabelled else ""
-        classes = f"{len(self.store)} images in {len(self.class_names)} classes ({counts}).{skipped}"
+        classes = f"{len(self.store)} images{','.join(parts)}.{skipped}"
         return " ".join([classes, *self.remarks])
 
 
 def _read_column(
-    dataset: Dataset, column: str, wanted: Sequence[str] | None, min_classes: int, notes: Notes
+    dataset: Dataset, column: str, wanted: Sequence[str] | None, min_classes: int, notes: Notes, are_classes: bool
 ) -> tuple[list[str], NDArray[np.int64]]:
-    names, ids = read_labels(dataset, column, notes)
+    names, ids = read_labels(dataset, column, notes, are_classes)
     if wanted is not None:
         if all(name.startswith(f"{column}=") and name not in names for name in wanted):
             names = [f"{column}={name}" for name in names]
@@ -103,8 +121,13 @@ def _read_column(
     present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]
     if len(present) < min_classes:
         needed = "at least two classes are needed" if min_classes > 1 else "a class is needed"
-        raise notes.error(f"By column {column!r}, the data has images of {present} only; {needed}.")
+        advice = " To fit one alone, name it with `concept` (--concept)." * len(present)
+        raise notes.error(f"By column {column!r}, the data has images of {present} only; {needed}.{advice}")
     return names, ids
+
+
+def _after(ids: NDArray[np.int64], names: Sequence[str]) -> NDArray[np.int64]:
+    return np.where(ids == UNLABELLED, UNLABELLED, ids + len(names))
 
 
 def _combinations(table: NDArray[np.int64], names: list[str]) -> tuple[list[str], NDArray[np.int64]]:
@@ -128,6 +151,7 @@ def load_labelled_images(
     class_names: Sequence[str] | None = None,
     min_classes: int = 2,
     max_classes: float = math.inf,
+    takes_numbers: bool = False,
 ) -> LabelledImages:
     """Read up to `max_images` in `shape`, or in the one that it gives for the split and its column of samples.
 
@@ -140,26 +164,41 @@ def load_labelled_images(
     columns = find_label_columns(dataset.features, options.label_column or notes.label_columns)
     if not notes.label_columns:
         notes.sentences.insert(0, f"The labels are from column {', '.join(map(repr, columns))}.")
-    attributes = columns if len(columns) > 1 else []
-    if any("=" in attribute for attribute in attributes):
-        raise ValueError(f"The attributes are {attributes}. Rename those that have '=' in them.")
+    measured: dict[str, NDArray[np.float64]] = {}
+    types = {name: options.label_types(place) for place, name in enumerate(columns)}
+    for name in columns:
+        if not takes_numbers and "number" in types[name]:
+            raise ValueError("`label_type` is 'number', and only `fit_gegm` takes numbers, with its usual objective.")
+        if takes_numbers and (values := read_numbers(dataset, name, notes, *types[name])) is not None:
+            measured[name] = values
+    named = [name for name in columns if name not in measured]
+    has_attributes = len(columns) > 1 or bool(measured)
+    if has_attributes and any("=" in name for name in columns):
+        raise ValueError(f"The attributes are {columns}. Rename those that have '=' in them.")
     names: list[str] = []
+    numbers: dict[str, Number] = {}
     table = np.empty((len(dataset), len(columns)), np.int64)
-    for place, name in enumerate(columns):
-        values, ids = _read_column(dataset, name, class_names, min_classes, notes)
-        table[:, place] = np.where(ids == UNLABELLED, UNLABELLED, ids + len(names))
-        names += [f"{name}={value}" for value in values] if attributes else values
+    for place, name in enumerate(named):
+        own, ids = _read_column(dataset, name, class_names, min_classes, notes, "class" in types[name])
+        table[:, place] = _after(ids, names)
+        names += [f"{name}={value}" for value in own] if has_attributes else own
+    for place, (name, values) in enumerate(measured.items(), len(named)):
+        numbers[name], table[:, place] = into_bands(values, name)
     labelled = (table != UNLABELLED).any(1)
-    check_count("max_images", max_images, low=len(np.unique(table[table != UNLABELLED])))
+    check_count("max_images", max_images, low=sum(len(np.unique(ids[ids != UNLABELLED])) for ids in table.T))
 
     combinations = np.unique(table, axis=0, return_inverse=True)[1].ravel()
     rows = choose_rows(np.where(labelled, combinations, UNLABELLED), max_images, seed)
     table = table[rows]
     note_surplus(notes, int(labelled.sum()) - len(rows), options)
-    if attributes:
+    (table, bands), attributes = np.hsplit(table, [len(named)]), named * has_attributes
+    if len(named) > 1:
         added, ids = _combinations(table, names)
         table, names = np.column_stack([table, ids]), names + added
         attributes = attributes + ["+".join(attributes)] * bool(added)
+    for (name, number), ids in zip(numbers.items(), bands.T, strict=True):
+        table, names = np.column_stack([table, _after(ids, names)]), names + number.band_names(name)
+    exact = [standardized(measured[name][rows], number) for name, number in numbers.items()]
     if len(names) > max_classes:
         raise ValueError(f"There are {len(names)} classes, and at this size the limit is {max_classes}. Lower `rank`.")
     images, places = np.nonzero(table != UNLABELLED)
@@ -170,5 +209,22 @@ def load_labelled_images(
         labels=torch.from_numpy(table[images, places]),
         class_names=names,
         num_unlabelled=int(np.sum(~labelled)) + notes.num_unlabelled,
-        attributes=attributes,
+        attributes=[*attributes, *numbers],
+        numbers=numbers,
+        values=torch.from_numpy(np.stack(exact, 1)) if exact else None,
     )
+
+
+def load_concept(source: Source, shape: Sequence[int], options: DataOptions, name: str, limit: int) -> LabelledImages:
+    """All the pictures of `source`, as one class."""
+    dataset, column = open_samples(source, replace(options, label_column=None), limit)
+    for label in dataset.features.keys() & LABEL_COLUMNS:
+        names, ids = read_labels(dataset, label, Notes(), are_classes=True)
+        present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]
+        if len(present) > 1 and respell([name], present)[0] in present:
+            raise ValueError(
+                f"A concept takes every picture for {name!r}, and these are labelled {some(present)}. Give only "
+                "its own pictures, or leave `concept` out to fit all the classes."
+            )
+    images = load_samples(dataset, column, shape, limit, options)
+    return LabelledImages(**vars(images), labels=torch.zeros(len(images), dtype=torch.long), class_names=[name])

@@ -48,12 +48,12 @@ def spelling(text: str) -> str:
 
 def label_text(value: object, column: str) -> str | None:
     """A label's text, or `None` for the ways in which a missing label is stored. -1 depends on the other labels."""
-    if isinstance(value, float) and (value.is_integer() or np.isnan(value)):  # Integers with gaps are read as floats.
-        value = None if np.isnan(value) else int(value)
+    if isinstance(value, float):  # Integers with gaps are read as floats.
+        value = int(value) if value.is_integer() else repr(value)
     if value is None:
         return None
     if not isinstance(value, str | int):
-        raise ValueError(f"Column {column!r} holds {value!r}; a label must be one name or whole number.")
+        raise ValueError(f"Column {column!r} holds {value!r}; a label must be one name or number.")
     text = _whole(_tidy(str(value)))
     return None if MISSING.fullmatch(text) else text
 
@@ -121,8 +121,13 @@ def _missing(counts: Counter[str], column: str, notes: Notes) -> set[str]:
     return missing
 
 
-def read_labels(dataset: Dataset, column: str, notes: Notes) -> tuple[list[str], NDArray[np.int64]]:
-    """The class names, and each row's id or `UNLABELLED`. A `ClassLabel` column keeps its own names and ids."""
+def read_labels(
+    dataset: Dataset, column: str, notes: Notes, are_classes: bool = False
+) -> tuple[list[str], NDArray[np.int64]]:
+    """The class names, and each row's id or `UNLABELLED`. A `ClassLabel` column keeps its own names and ids.
+
+    Labels that look like measurements are refused, unless they are known to be classes.
+    """
     feature, values = dataset.features[column], dataset.select_columns(column)[:][column]
     if isinstance(feature, ClassLabel):
         check_class_count(feature.num_classes, column)
@@ -137,11 +142,11 @@ def read_labels(dataset: Dataset, column: str, notes: Notes) -> tuple[list[str],
             notes.say(f"In column {column!r}, {some(sorted(marks))} means unlabelled.")
         counts = Counter({text: count for text, count in counts.items() if text not in missing})
         check_class_count(len(counts), column)
-        if is_measurement(counts, notes.num_surplus):
+        if not are_classes and is_measurement(counts, notes.num_surplus):
             raise ValueError(
                 f"Column {column!r} has {len(counts)} different values, such as {some(counts)}, which look like "
-                "measurements or ids. A label must be one name or whole number that many pictures share: group the "
-                "values into named classes, or choose another `label_column`, which is 'folder' for class folders."
+                "measurements or ids. Only `fit_gegm` takes measurements. If they are classes, set `label_type` to "
+                "'class'; or choose another `label_column`, which is 'folder' for class folders."
             )
     name_of = _merge_spellings(counts, column, notes)
     names = sorted(set(name_of.values()), key=_natural)

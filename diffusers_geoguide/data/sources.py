@@ -29,6 +29,7 @@ from .columns import find_label_columns, has_images
 from .labels import UNLABELLED, read_labels, respell
 from .listing import list_folder, suffix
 from .local import find_tables, read_pictures
+from .numbers import is_fraction, texts_of
 from .remote import hub_splits
 from .streams import spool
 from .words import split_named
@@ -130,7 +131,9 @@ def _has_labels(dataset: Dataset, options: DataOptions, class_names: Sequence[st
     """Whether any row has a label, and one of `class_names` if those are given."""
     if not (column := _label_column(dataset, options)):
         return False
-    names, ids = read_labels(dataset, column, notes_of(dataset))
+    if not class_names and any(map(is_fraction, texts_of(dataset, column))):
+        return True
+    names, ids = read_labels(dataset, column, notes_of(dataset), are_classes=True)
     present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]
     if not class_names:
         return bool(present)

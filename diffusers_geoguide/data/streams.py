@@ -21,6 +21,9 @@ from ..pictures.notes import Notes, with_notes
 from .arrow import ROWS_AT_ONCE, FileDataset, take_rows
 from .columns import find_label_columns, find_sample_column
 from .labels import check_class_count, label_text, minus_one_is_a_class, spelling
+from .numbers import is_fraction
+
+MEASURED = "0.5"  # All the values of a number count as this one class.
 
 
 def _kept_rows(path: str, features: Features, rows: list[int]) -> FileDataset:
@@ -65,10 +68,15 @@ def spool(
     undecided: defaultdict[tuple, list[tuple[float, int]]] = defaultdict(list)
     seen: Counter[tuple] = Counter()
     texts: dict[str, set[str | None]] = {name: set() for name in labels}
+    measured = {name for place, name in enumerate(labels) if options.label_types(place)[0] == "number"}
     wanted = set(map(spelling, class_names or ()))
 
     def text(row: dict, name: str) -> str | None:
         found = None if name in typed and row[name] == -1 else label_text(row[name], name)
+        if is_fraction(found):
+            measured.add(name)
+        if name in measured:
+            return found and MEASURED
         texts[name].add(found)
         check_class_count(len(texts[name]) - 2, name)
         return found
@@ -95,7 +103,7 @@ def spool(
                 heapq.heappush(heap, entry)
                 if entry in [heapq.heappop(heap) for _ in range(int(max(len(heap) - share(key), 0)))]:
                     continue
-                values = dict(zip(labels, key, strict=True)) | {name: row[name] for name in typed}
+                values = {name: row[name] if name in typed else label_text(row[name], name) for name in labels}
                 writer.write(features.encode_example({column: row[column], **values}))
                 written += 1
                 if kinds and len(kept) >= kinds and sum(all(k) and len(kept[k]) >= share(k) for k in kept) == kinds:

@@ -80,7 +80,7 @@ class _Call(CalibrationOptions):
     dataset: Source | None = None
 
 
-@takes(_Call, without=["label_column"])
+@takes(_Call, without=["label_column", "label_type"])
 @torch.inference_mode(False)
 @torch.no_grad()
 def calibrate(base: Base, dataset: Source | None = None, **options: Any) -> Pipeline:

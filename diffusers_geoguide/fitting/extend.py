@@ -8,7 +8,7 @@ from accelerate.utils import broadcast
 
 from ..base.frozen import FrozenBase
 from ..checks import check_count
-from ..data.labelled import LabelledImages, load_labelled_images
+from ..data.labelled import LabelledImages, load_concept, load_labelled_images
 from ..data.labels import respell
 from ..data.samples import Samples
 from ..data.sources import Source, source_name
@@ -44,9 +44,12 @@ def _read_new(source: Source, old: GuidedPipeline, options: NetOptions) -> Label
         if (options.label_column or [""])[0] not in classes.attributes:
             raise ValueError(f"Set `label_column` to the attribute to add to, one of {list(classes.attributes)}.")
         prefix = f"{(options.label_column or [''])[0]}="
-    images = load_labelled_images(
-        source, old.image_shape, options, max_images=options.max_images, seed=options.seed, min_classes=1
-    )
+    if options.concept is None:
+        images = load_labelled_images(
+            source, old.image_shape, options, max_images=options.max_images, seed=options.seed, min_classes=1
+        )
+    else:
+        images = load_concept(source, old.image_shape, options, options.concept, options.max_images)
     present, labels = images.labels.unique(return_inverse=True)
     added = respell([prefix + images.class_names[label] for label in present], classes.names)
     if known := [name for name in added if name in classes.available]:
@@ -105,7 +108,7 @@ def add_classes(pipeline: Base, dataset: Source, **options: Any) -> GuidedPipeli
 
     Args:
         pipeline: What a fit made, or its Hub id or folder. It is not changed.
-        dataset: Labelled images of the new classes alone. One class is enough.
+        dataset: Labelled images of the new classes alone. One class is enough, or with `concept` no labels.
     """
     run = start_run(NetOptions(**options), pipeline)
     chosen = run.options
@@ -113,6 +116,8 @@ def add_classes(pipeline: Base, dataset: Source, **options: Any) -> GuidedPipeli
     old = own_pipeline(pipeline, **chosen.loading)
     if not isinstance(old, GuidedPipeline) or not old.is_fitted or not old.subspaces.config.fitted_on:
         raise ValueError("This pipeline has no fitted classes to add to. Fit some with `geoguide fit`.")
+    if old.classes.numbers:
+        raise ValueError("Classes cannot be added to a fit that has numbers. Fit anew on all the images.")
     nets = {name: part for name, part in old.components.items() if isinstance(part, ManifoldNet)}
     if not nets:
         chosen.refuse(["num_replay", *own_fields(LoopOptions), *own_fields(NetOptions)], "linear guidance has no net")

@@ -11,7 +11,8 @@ from PIL import Image
 
 from ..base.frozen import FrozenBase
 from ..base.identity import describe_base, weights_digest
-from ..data.labelled import LabelledImages, load_labelled_images
+from ..base.taps import SAMPLE
+from ..data.labelled import LabelledImages, load_concept, load_labelled_images
 from ..data.sources import Source, source_name
 from ..gaussians.privacy import without_exposed
 from ..gaussians.subspaces import class_limit, fit_subspaces
@@ -30,6 +31,7 @@ from ..signatures import takes
 from ..training.run import TrainingRun
 from .latents import for_denoiser
 from .nets import FEATURE_DEFAULTS, SHARED_DEFAULTS, NetFit, standalone_defaults
+from .numbers import NumberVerdict, tune_with_numbers
 from .own_samples import affordable, draw_from_base
 from .tuning import tune
 from .verdict import Verdict
@@ -71,7 +73,8 @@ def fit_gegm(base: Base, dataset: Source, **options: Any) -> GeGMPipeline:
 
     Args:
         base: An unconditional diffusion pipeline, or its Hub id or folder. Its weights are not changed.
-        dataset: Labelled images: a Hub id, a folder or a `datasets.Dataset`.
+        dataset: Labelled images: a Hub id, a folder or a `datasets.Dataset`. A label is a class, or a measurement.
+            With `concept`, they are all pictures of that.
     """
     return _fit(GeGMPipeline, base, dataset, NetOptions(**options))
 
@@ -95,13 +98,23 @@ def _choose_taps(base: FrozenBase, options: NetOptions) -> list[str]:
             raise ValueError("`taps` and `num_draws` apply to net='features', and this net is stand-alone.")
         return []
     taps = list(dict.fromkeys(options.taps or base.default_taps()))
-    if unknown := set(taps) - dict(base.unet.named_modules()).keys():
+    if unknown := set(taps) - dict(base.unet.named_modules()).keys() - {SAMPLE}:
         raise ValueError(f"The denoiser has no block {sorted(unknown)}. Its default taps are {base.default_taps()}.")
     if options.net == "features" and not taps:
         raise ValueError(
             f"Found no blocks to tap in {type(base.unet).__name__}. Name them in `taps`, or use 'standalone'."
         )
     return taps
+
+
+def _read(dataset: Source, base: FrozenBase, options: FitOptions, takes_numbers: bool) -> LabelledImages:
+    limit, shape, count = class_limit(base.shape, options.rank), base.image_shape, options.max_images
+    if options.concept is not None:
+        options.refuse(["label_column"], "a concept has no labels")
+        return load_concept(dataset, shape, options, options.concept, count)
+    return load_labelled_images(
+        dataset, shape, options, max_images=count, seed=options.seed, max_classes=limit, takes_numbers=takes_numbers
+    )
 
 
 def start_run(options: FitOptions, base: Base) -> TrainingRun[Any]:
@@ -142,7 +155,7 @@ def export[Fitted: GuidedPipeline](pipeline: Fitted, run: TrainingRun[Any], adde
     return pipeline
 
 
-def announce(verdict: Verdict, run: TrainingRun[Any]) -> None:
+def announce(verdict: Verdict | NumberVerdict, run: TrainingRun[Any]) -> None:
     if run.is_main:
         for line in verdict.lines():
             run.say(line)
@@ -162,8 +175,12 @@ def _tune(
     """Settings by method, for the pipeline and for the linear guidance that any fit holds, and the former's verdict."""
     options, is_held_out = run.options, bool(len(held_out))
     count = affordable(training.shape, *TRIALS) if options.num_trials is None else options.num_trials
-    real = held_out if is_held_out else training.subset(training.labels < len(pipeline.class_names))
+    real = held_out if is_held_out else training.subset(training.labels < len(pipeline.classes.names))
     real = real.subset(real.balanced_indices(affordable(real.shape, *CHECKED), generator).unique())
+    if real.numbers:
+        assert isinstance(pipeline, GeGMPipeline)
+        settings, own = tune_with_numbers(pipeline, real, count, generator, options.progress)
+        return {pipeline.methods[0]: settings}, own and Verdict(pipeline.classes, own, is_held_out, False)
     unseen = fit_subspaces(training, options.rank, run.device, generator) if is_held_out else pipeline.subspaces
     linear = LinearGuidancePipeline.from_pipe(pipeline)
     is_linear = type(pipeline) is LinearGuidancePipeline
@@ -185,10 +202,9 @@ def _fit[Fitted: GuidedPipeline](
     base = load_base(source, **options.loading)
     base.scheduler.register_to_config(calibration=None)  # It was fitted for another Gaussian start.
     taps = _choose_taps(base, options) if isinstance(options, NetOptions) else []
-    limit = class_limit(base.shape, options.rank)
-    images = load_labelled_images(
-        dataset, base.image_shape, run.options, max_images=options.max_images, seed=options.seed, max_classes=limit
-    )
+    images = _read(dataset, base, run.options, takes_numbers=kind is GeGMPipeline and run.options.objective == "margin")
+    if images.numbers and taps and not run.options.taps:
+        taps = list(dict.fromkeys([SAMPLE, *base.early_taps(), *taps]))
     record: dict[str, Any] = {
         "base": describe_base(base, options.variant),
         "data": source_name(dataset),
@@ -224,6 +240,6 @@ def _fit[Fitted: GuidedPipeline](
     record["tuned"], verdict = _tune(assemble(quick, *nets), training, held_out, run, generator)
     subspaces.register_to_config(fitted_on=record | (verdict.figures() if verdict else {}))
     pipeline = export(assemble(base, *nets), run)
-    if verdict:
-        announce(verdict, run)
+    for finding in filter(None, [verdict, images.numbers and NumberVerdict(pipeline.classes.numbers)]):
+        announce(finding, run)
     return pipeline

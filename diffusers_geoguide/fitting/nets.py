@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from ..base.frozen import FrozenBase
 from ..data.labelled import LabelledImages
-from ..labels.classes import Classes
 from ..models.manifold_net import FeatureManifoldNet, ManifoldNet, StandaloneManifoldNet
 from ..models.scales import DataScales
 from ..sampling.batch import default_batch_size
 from ..training.loop import Preview, train
-from ..training.objectives.manifold import equation_17_loss, margin_loss
+from ..training.objectives.manifold import equation_17_loss, margin_loss, reading_loss
 from ..training.run import TrainingRun, seeded
+from .company import company_odds
 from .draws import Draws, extract_features
 from .kinds import count_kinds, find_kinds
 
@@ -34,10 +34,12 @@ SHARED_DEFAULTS = {"optimizer": "adamw", "train_batch_size": 128, "lr_scheduler"
 # The head is held back hard: a smoother margin has a more meaningful normal, even where it classifies no better.
 FEATURE_DEFAULTS = {"max_train_steps": 1500, "learning_rate": 1.5e-3, "weight_decay": 1.0}
 # The noise levels that each is trained on: the lowest over `DataScales.detail`, the highest over `DataScales.noise`.
-FEATURE_LEVELS, STANDALONE_LEVELS = (0.1, 1.0), (0.02, 10.0)
+FEATURE_LEVELS, NUMBER_LEVELS, STANDALONE_LEVELS = (0.1, 1.0), (0.025, 1.5), (0.02, 10.0)
 CHECK_LEVEL = 0.05  # over `DataScales.detail`: where kinds are found, and where a finished sample is checked
 # How firmly a net that gains classes is held to its earlier outputs.
 KEEPING = 0.5
+
+Model = Callable[..., Tensor]  # a net, as the training loop has wrapped it
 
 
 def standalone_defaults(images: int) -> dict[str, Any]:
@@ -62,9 +64,10 @@ class NetFit:
         self.generator = torch.Generator().manual_seed(self.options.seed)  # The same on every process.
         self.schedule, images = self.base.scheduler.schedule, self.images
         self.classes = len(images.class_names) - images.has_background
-        named = Classes(images.class_names[: self.classes], attributes=images.attributes)
-        self.rivals = named.rivals(images.has_background).to(self.device)
-        low, high = FEATURE_LEVELS if self.taps else STANDALONE_LEVELS
+        self.rivals = images.classes.rivals(images.has_background).to(self.device)
+        self.values = None if images.values is None else images.values.to(self.device)
+        self.odds = company_odds(images).to(self.device) if len(images.attributes) > 1 else None
+        low, high = STANDALONE_LEVELS if not self.taps else NUMBER_LEVELS if images.numbers else FEATURE_LEVELS
         self.sigma_range = low * self.scales.detail, high * self.scales.noise
         if self.options.objective == "equation_17":  # Equation 16 guides at all times.
             self.sigma_range = self.schedule.sigmas[0], self.schedule.sigmas[-1]
@@ -85,14 +88,25 @@ class NetFit:
         with self._seeded():
             return (self._fit_head if self.taps else self._fit_standalone)(self.images, net.to(self.device))
 
-    def _loss(self, model: Callable[..., Tensor], inputs: Tensor, sigmas: Tensor, labels: Tensor, kinds: int) -> Tensor:
-        """`labels` number the kinds, of which each class has `kinds`."""
-        extra = (None,) if self.taps else ()
-        logits = model(inputs, sigmas, *extra)
+    def _loss(
+        self,
+        model: Model,
+        net: ManifoldNet,
+        inputs: Tensor,
+        sigmas: Tensor,
+        labels: Tensor,
+        rows: Tensor,
+    ) -> Tensor:
+        """`model` runs `net`, and `labels` number its kinds. `rows` are those of the images in their store."""
+        extra, kinds = (None,) if self.taps else (), net.config.get("num_kinds", 1)
+        logits, *readings = net.split(model(inputs, sigmas, *extra))
         # One of the base's own samples may be of a labelled class too, so naming one earns some credit.
         credit = nn.functional.one_hot(labels, logits.shape[1]).float()
         credit[:, : self.classes * kinds] += (labels >= self.classes * kinds)[:, None] / (2 * self.classes + 1)
-        loss = margin_loss(logits, credit, self.rivals[labels // kinds].repeat_interleave(kinds, 1))
+        odds = 0 if self.odds is None else self.odds[rows].repeat_interleave(kinds, 1)
+        loss = margin_loss(logits + odds, credit, self.rivals[labels // kinds].repeat_interleave(kinds, 1))
+        if self.values is not None:
+            loss = loss + reading_loss(readings[0], readings[1], self.values[rows])
         if self.earlier is None:
             return loss
         with torch.no_grad():
@@ -135,7 +149,8 @@ class NetFit:
         if net is None:
             most = count_kinds(int(clear.labels.bincount()[: self.classes].max()))
             shape = features.shape[1], len(images.class_names)
-            net = FeatureManifoldNet(self.taps, *shape, self.scales.noise, grid, num_kinds=most).to(self.device)
+            sizes = {"num_kinds": most, "num_numbers": len(images.numbers)}
+            net = FeatureManifoldNet(self.taps, *shape, self.scales.noise, grid, **sizes).to(self.device)
             net.feature_mean.copy_(features.mean(0))
             net.feature_std.copy_(features.std(0) + 1e-4)
         most = net.config.num_kinds
@@ -148,28 +163,30 @@ class NetFit:
         # Both halves hold the classes in equal shares, however few images a class has.
         rows = torch.cat([places, len(clear) + torch.arange(len(noisy))]).to(self.device)
         labels = broadcast(labels * most + kinds)[places.repeat(2)]
+        stored = images.rows[clear.indices[places.repeat(2)]].to(self.device)
 
-        def batch_loss(model: Callable[..., Tensor], stretch: slice) -> Tensor:
+        def batch_loss(model: Model, stretch: slice) -> Tensor:
             batch = torch.randint(len(rows), (stretch.stop - stretch.start,), device=self.device)
-            return self._loss(model, features[rows[batch]], sigmas[rows[batch]], labels[batch], most)
+            return self._loss(model, net, features[rows[batch]], sigmas[rows[batch]], labels[batch], stored[batch])
 
         train(net, batch_loss, self.run, self.preview)
         return net
 
     def _fit_standalone(self, images: LabelledImages, net: ManifoldNet | None) -> ManifoldNet:
         options, processes = self.options, self.accelerator.num_processes
+        shape, scales = (list(images.shape), len(images.class_names)), (self.scales.noise, self.scales.std)
         net = net or StandaloneManifoldNet(
-            list(images.shape), len(images.class_names), self.scales.noise, self.scales.std, objective=options.objective
+            *shape, *scales, objective=options.objective, num_numbers=len(images.numbers)
         ).to(self.device)
         batches = options.max_train_steps * options.gradient_accumulation_steps * processes
         draws = self._plan(images, images.balanced_indices(batches * options.train_batch_size, self.generator))
 
-        def batch_loss(model: Callable[..., Tensor], stretch: slice) -> Tensor:
+        def batch_loss(model: Model, stretch: slice) -> Tensor:
             batch = draws[stretch]
             inputs = batch.noisy(self.device), batch.sigmas.to(self.device), batch.labels.to(self.device)
             if options.objective == "equation_17":
                 return equation_17_loss(model, *inputs, kappa=options.kappa)
-            return self._loss(model, *inputs, kinds=1)
+            return self._loss(model, net, *inputs, images.rows[batch.indices].to(self.device))
 
         train(net, batch_loss, self.run, self.preview)
         return net
@@ -177,9 +194,11 @@ class NetFit:
     def _read(self, net: ManifoldNet, images: LabelledImages, sigma: float | None = None) -> tuple[Draws, Tensor]:
         draws = self._plan(images, images.balanced_indices(HELD_OUT_DRAWS, self.generator), sigma)
         if self.taps:
-            return draws, net(self._features(draws, net.config.grid), draws.sigmas.to(self.device))
-        batches = (draws[rows] for rows in torch.arange(len(draws)).split(self.options.train_batch_size))
-        return draws, torch.cat([net(batch.noisy(self.device), batch.sigmas.to(self.device)) for batch in batches])
+            outputs = net(self._features(draws, net.config.grid), draws.sigmas.to(self.device))
+        else:
+            batches = (draws[rows] for rows in torch.arange(len(draws)).split(self.options.train_batch_size))
+            outputs = torch.cat([net(batch.noisy(self.device), batch.sigmas.to(self.device)) for batch in batches])
+        return draws, net.split(outputs)[0]
 
     @torch.no_grad()
     def _limit_background(self, net: ManifoldNet, held_out: LabelledImages) -> None:

@@ -45,7 +45,7 @@ class Tuning:
     drawn: Reading | None  # of the trials that were made at about these settings
 
 
-def _levels(pipeline: GuidedPipeline, scales: DataScales, check_sigma: float) -> dict[str, float]:
+def noise_levels(pipeline: GuidedPipeline, scales: DataScales, check_sigma: float) -> dict[str, float]:
     """The last step smooths away what is finer than its level, so that must be low beside a class's own spread."""
     usual, subspaces = pipeline.settings_class.from_scales(scales, ""), pipeline.subspaces
     variances = subspaces.variances()[:-1][torch.tensor(subspaces.config.class_counts) > 0]
@@ -129,11 +129,12 @@ def tune(
     pipeline, scales = quiet_copy(pipeline), DataScales.from_subspaces(pipeline.subspaces)
     levels = GAUSSIAN_LEVELS if isinstance(pipeline, LinearGuidancePipeline) else [CHECK_LEVEL]
     real, settings = read_held_out(unseen, held_out, [level * scales.detail for level in levels])
-    settings |= _levels(pipeline, scales, settings["check_sigma"])
+    settings |= noise_levels(pipeline, scales, settings["check_sigma"])
     temperature = settings["check_temperature"]
     goal = max(DOUBT, SHARE_OF_REAL * (1 - float(real.weights @ real.confidence(temperature))))
 
     classes = torch.tensor([*map(pipeline.classes.to_id, pipeline.classes.available)])
+    classes = classes[classes < pipeline.classes.num_classes]
     # In pairs, so that a spread shows however many classes there are.
     count += -count % (2 * ROUNDS)
     labels = classes[torch.randperm(len(classes), generator=generator)][torch.arange(count) // 2 % len(classes)]

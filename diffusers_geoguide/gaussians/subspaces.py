@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..data.labelled import LabelledImages
 from ..data.samples import Samples
+from ..labels.numbers import to_config
 from ..models.subspaces import ClassSubspaces
 from .moments import class_covariances, class_means, equal_shares, principal_axes, shared_basis
 from .privacy import with_copies_joined
@@ -86,7 +87,7 @@ def _assemble(images: LabelledImages, counts: Tensor, basis: Tensor, *moments: T
             covariance = shrink(covariance, pooled, fresh[row])
         variances, subspaces.axes[row] = principal_axes(covariance)
         subspaces.spreads[row] = variances.sqrt()
-    subspaces.register_to_config(attributes=list(images.attributes) or None)
+    subspaces.register_to_config(attributes=list(images.attributes) or None, numbers=to_config(images.numbers))
     return subspaces.eval()
 
 

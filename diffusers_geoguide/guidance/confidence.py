@@ -25,7 +25,7 @@ def check_features(net: ManifoldNet, base: FrozenBase, samples: Tensor, sigma: f
     return x, sigmas
 
 
-def net_logits(net: ManifoldNet, base: FrozenBase, samples: Tensor, sigma: float) -> Tensor:
+def net_outputs(net: ManifoldNet, base: FrozenBase, samples: Tensor, sigma: float) -> Tensor:
     inputs = check_features(net, base, samples, sigma)
     with Network(net).running() as head:
         return head(*inputs)

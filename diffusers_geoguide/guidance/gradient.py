@@ -20,19 +20,26 @@ Potential = Callable[[Denoiser, Tensor, Level], tuple[Tensor, Tensor]]
 
 
 def net_potential(
-    net: ManifoldNet, base: FrozenBase, objective: Objective, kinds: float = KIND_TEMPERATURE
+    net: ManifoldNet, base: FrozenBase, objective: Objective, kinds: float = KIND_TEMPERATURE, apart: bool = False
 ) -> Potential:
     """`objective` of the outputs of `net`, which reads the sample, or the activations of the denoiser's one pass.
 
-    `kinds` is the temperature at which a net on activations joins the kinds of a class.
+    `kinds` is the temperature at which a net on activations joins the kinds of a class. If the denoiser is guided
+    already, its pass has been differentiated, so the activations are read `apart`, in a pass that ends at the last tap.
     """
     network, taps = Network(net), net.config.get("taps")
 
     def potential(denoiser: Denoiser, x: Tensor, level: Level) -> tuple[Tensor, Tensor]:
         scale = GradientScale()
         x = scale.input(x)
-        with base.tapped(taps, net.config.grid) if taps else torch.no_grad() as features:
-            denoised = denoiser(x, level)
+        if taps and apart:
+            with torch.no_grad():
+                denoised = denoiser(x.detach(), level)
+            with base.tapped(taps, net.config.grid, stop=True) as features:
+                base.denoise(x, level)
+        else:
+            with base.tapped(taps, net.config.grid) if taps else torch.no_grad() as features:
+                denoised = denoiser(x, level)
         with network.running() as head:
             sigmas = x.new_full((len(x),), level.sigma)
             outputs = head(x, sigmas) if features is None else head(join_features(features, taps), sigmas, kinds)

@@ -16,6 +16,7 @@ class GeGMSettings(OwnTermSettings, LinearTermSettings):
     margin_fade: float = setting(1.5, positive=True)  # the width, in margin, over which guidance dies away there
     temperature: float = setting(1.0, positive=True)  # of the soft maximum over the other classes
     kind_temperature: float = fitted(KIND_TEMPERATURE, positive=True)  # of that over the kinds within a class
+    number_weight: float = setting(2.0)  # of the pull towards a number's value; 1 is Bayes' rule
 
 
 def margin(logits: Tensor, target: Target, temperature: float) -> Tensor:

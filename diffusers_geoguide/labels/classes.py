@@ -13,7 +13,7 @@ from .names import ClassNames, combination_name
 from .target import Target
 
 Label = int | str | np.integer | Tensor
-Labels = Label | Mapping[Any, float] | np.ndarray | Sequence[Label | Mapping[Any, float]]
+Labels = Label | Mapping[Any, Any] | np.ndarray | Sequence[Label | Mapping[Any, Any]]
 
 # The share of the reference that the avoided classes take; the data as a whole keeps the rest.
 AVOIDED_SHARE = 0.5
@@ -40,23 +40,35 @@ class Classes(ClassNames):
     def _entries(self, label: Any) -> Iterator[tuple[Any, Any]]:
         """Each class of a label, with its weight."""
         for key, value in label.items() if isinstance(label, Mapping) else [(label, 1.0)]:
-            if isinstance(label, Mapping) and isinstance(key, str) and key in self.attributes:
+            if isinstance(label, Mapping) and isinstance(key, str) and key in self.numbers:
+                yield f"{key}={self.numbers[key].read(key, value)!r}", 1.0
+            elif isinstance(label, Mapping) and isinstance(key, str) and key in self.attributes:
                 blend = value if isinstance(value, Mapping) else {to_builtin(value): 1.0}
                 yield from ((f"{key}={name}", weight) for name, weight in blend.items())
             else:
                 yield key, value
 
-    def _weights(self, label: Any) -> dict[int, float]:
+    def _read(self, label: Any) -> tuple[dict[int, float], dict[str, float]]:
+        """The weight of each class, and the value of each number. A blend of values is their weighted mean."""
         weights: defaultdict[int, float] = defaultdict(float)
+        values: defaultdict[str, float] = defaultdict(float)
         totals: defaultdict[str, float] = defaultdict(float)
         for name, weight in self._entries(label):
-            index = self.to_id(name)
+            found = self.number_in(name) or self.to_id(name)
             check_number(f"class_label[{name!r}]", weight)
-            weights[index] += float(weight)
-            totals[self.attribute_of(index)] += float(weight)
+            if isinstance(found, int):
+                weights[found] += float(weight)
+            else:
+                values[found[0]] += float(weight) * found[1]
+            totals[self.attribute_of(found) if isinstance(found, int) else found[0]] += float(weight)
         if not any(totals.values()):
             raise self._error(f"The blend {label!r} gives no class any weight")
-        return {index: weight / totals[self.attribute_of(index)] for index, weight in weights.items() if weight}
+        shares = {index: weight / totals[self.attribute_of(index)] for index, weight in weights.items() if weight}
+        return shares, {name: value / totals[name] for name, value in values.items() if totals[name]}
+
+    def _bands(self, values: dict[str, float]) -> dict[int, float]:
+        first = {name: self.names.index(self.numbers[name].band_names(name)[0]) for name in values}
+        return {first[n] + band: share for n in values for band, share in self.numbers[n].shares(values[n]).items()}
 
     def _as_combination(self, row: dict[int, float]) -> dict[int, float]:
         """A combination that was fitted as a class guides better than the sum of its attributes."""
@@ -66,21 +78,34 @@ class Classes(ClassNames):
         name = combination_name([self.names[index] for index in ids])
         return {self.names.index(name): 1.0} if name in self.names else row
 
-    def target(self, class_label: Labels, negative_label: Labels | None, repeats: int, device: torch.device) -> Target:
+    def target(
+        self, class_label: Labels | None, negative_label: Labels | None, repeats: int, device: torch.device
+    ) -> Target:
         """Parse a call's labels. Each one fills `repeats` rows in turn, and every row avoids all negative labels."""
-        rows = [self._weights(label) for label in as_list(class_label)]
-        if not rows:
+        negatives = [] if negative_label is None else as_list(negative_label)
+        if any(map(self.number_in, negatives)):
+            raise ValueError(
+                f"`negative_label` is {negative_label!r}, but only a class can be avoided."
+            )
+        avoided = set(map(self.to_id, negatives))
+        # What is not a lone concept is the background, whose id comes after it.
+        has_rest = avoided and len(self.names) == 1
+        read = [({1: 1.0}, {}) if label is None and has_rest else self._read(label) for label in as_list(class_label)]
+        if not (rows := [row for row, _ in read]):
             raise self._error("`class_label` is empty")
-        avoided = {self.to_id(label) for label in ([] if negative_label is None else as_list(negative_label))}
         for row in rows:
             if both := avoided & row.keys():
                 raise ValueError(f"Class {self.names[min(both)]!r} is in both `class_label` and `negative_label`.")
             if alone := {*map(self.attribute_of, avoided)} - {*map(self.attribute_of, row)}:
                 raise ValueError(f"To avoid a value of {min(alone)!r}, ask for another of its values too.")
             row.update({index: -AVOIDED_SHARE / len(avoided) for index in sorted(avoided)})
-        rows = [self._as_combination(row) for row in rows]
+        rows = [self._as_combination(row) | self._bands(values) for row, values in read]
         width = max(map(len, rows))
         ids = torch.tensor([[*row, *[min(row)] * (width - len(row))] for row in rows])
         weights = torch.tensor([[*row.values(), *[0.0] * (width - len(row))] for row in rows])
-        ids, weights = (part.repeat_interleave(repeats, dim=0).to(device) for part in (ids, weights))
-        return Target(ids, weights, self.members().to(device) if self.attributes else None)
+        asked = torch.tensor(
+            [[number.standardize(row.get(name, torch.nan)) for name, number in self.numbers.items()] for _, row in read]
+        )
+        ids, weights, asked = (part.repeat_interleave(repeats, dim=0).to(device) for part in (ids, weights, asked))
+        members = self.members().to(device) if self.attributes else None
+        return Target(ids, weights, members, asked if self.numbers else None)

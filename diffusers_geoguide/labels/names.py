@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ..checks import to_builtin
+from .numbers import Number
 
 
 def combination_name(names: Sequence[str]) -> str:
@@ -19,13 +20,14 @@ class ClassNames:
     """The names of a pipeline's classes by id, and the ids that cannot be asked for.
 
     With several `attributes`, each class is named `attribute=value`. `null_id` is a place among the ids that
-    holds no class.
+    holds no class. The attributes that are `numbers` come last, and their names are those of their bands.
     """
 
     names: Sequence[str]
     unfitted: frozenset[int] = frozenset()
     attributes: Sequence[str] = ()
     null_id: int | None = None
+    numbers: Mapping[str, Number] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if isinstance(self.names, str):
@@ -36,7 +38,26 @@ class ClassNames:
     @classmethod
     def of_subspaces(cls, config: Mapping[str, Any]) -> Self:
         unfitted = frozenset(index for index, count in enumerate(config["class_counts"]) if not count)
-        return cls(config["class_names"], unfitted, config.get("attributes") or ())
+        numbers = {name: Number(**number) for name, number in config.get("numbers") or ()}
+        return cls(config["class_names"], unfitted, config.get("attributes") or (), numbers=numbers)
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest value that each number was fitted on."""
+        return {name: (number.low, number.high) for name, number in self.numbers.items()}
+
+    @property
+    def num_classes(self) -> int:
+        """The ids after these are bands of numbers."""
+        return len(self.names) - sum(len(number.centres) for number in self.numbers.values())
+
+    def number_in(self, label: Any) -> tuple[str, float] | None:
+        """The number and the value that a label such as `"contrast=0.3"` asks for, if it is one."""
+        name, _, value = label.partition("=") if isinstance(label, str) else ("", "", "")
+        return (name, self.numbers[name].read(name, value)) if name in self.numbers else None
+
+    def is_combination(self, attribute: str) -> bool:
+        return attribute == "+".join(name for name in self.attributes if name not in (attribute, *self.numbers))
 
     @property
     def available(self) -> list[str]:
@@ -46,14 +67,18 @@ class ClassNames:
         return self.names[index].partition("=")[0] if self.attributes else ""
 
     def _error(self, problem: str) -> ValueError:
-        listed = ", ".join(map(repr, self.available))
-        return ValueError(f"{problem}. Give an id from 0 to {len(self.names) - 1} or one of these names: {listed}.")
+        count, ways = self.num_classes, []
+        if count:
+            listed = ", ".join(repr(name) for name in self.available if name not in self.names[count:])
+            ways.append(f"an id from 0 to {count - 1} or one of these names: {listed}")
+        ways += [f"a value of {name!r}, such as {{{name!r}: {n.mean:.3g}}}" for name, n in self.numbers.items()]
+        return ValueError(f"{problem}. Give {'; or '.join(ways)}.")
 
     def to_id(self, label: Any) -> int:
         label = to_builtin(label)
         if isinstance(label, str) and label in self.names:
             index = self.names.index(label)
-        elif isinstance(label, int) and not isinstance(label, bool) and 0 <= label < len(self.names):
+        elif isinstance(label, int) and not isinstance(label, bool) and 0 <= label < self.num_classes:
             index = label
             if str(index) != self.names[index] and str(index) in self.names:
                 raise ValueError(

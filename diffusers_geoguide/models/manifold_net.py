@@ -14,6 +14,7 @@ from ..process import per_sample
 
 # Of the soft maximum over a class's kinds. Lower, each sample follows its own kind further, and is less often right.
 KIND_TEMPERATURE = 2.0
+LEAST_SPREAD = 0.02
 
 
 class NoiseModulation(nn.Module):
@@ -29,8 +30,32 @@ class NoiseModulation(nn.Module):
         return nn.functional.silu(torch.addcmul(shift, hidden, 1 + scale))
 
 
+class NumberReader(nn.Module):
+    """Reads standardized numbers, and says how far off it is at each noise level: `[batch, 2 * numbers]`."""
+
+    def __init__(self, size: int, count: int, hidden_size: int = 96) -> None:
+        super().__init__()
+        self.hidden, self.modulate = nn.Linear(size, hidden_size), NoiseModulation(hidden_size)
+        self.out = nn.Linear(hidden_size, count)
+        self.log_spread = nn.Sequential(nn.Linear(1, 16), nn.Tanh(), nn.Linear(16, count))
+
+    def forward(self, inputs: Tensor, log_sigma: Tensor) -> Tensor:
+        # These factors suit a wide layer, and a logarithm, to the rate that the classes are learned at.
+        hidden = self.modulate(self.hidden(inputs) * min(64 / inputs.shape[1], 1) ** 0.5, log_sigma)
+        spreads = (4 * self.log_spread(log_sigma[:, None].to(hidden.dtype)).float()).exp() + LEAST_SPREAD
+        return torch.cat([self.out(hidden).float(), spreads], 1)
+
+
 class ManifoldNet(ModelMixin, ConfigMixin):
     """What the two forms share. `config.objective` says whether the outputs are logits or equation 17's `F`."""
+
+    def split(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """Those for the classes, then the readings of the numbers, and then their spreads."""
+        count = self.config.num_numbers
+        return outputs.split([outputs.shape[1] - 2 * count, count, count], 1)
+
+    def _with_numbers(self, logits: Tensor, inputs: Tensor, log_sigma: Tensor) -> Tensor:
+        return torch.cat([logits, self.reader(inputs, log_sigma)], 1) if self.config.num_numbers else logits
 
 
 class FeatureManifoldNet(ManifoldNet):
@@ -55,6 +80,7 @@ class FeatureManifoldNet(ManifoldNet):
         objective: str = "margin",
         format_version: int = FORMAT_VERSION,
         num_kinds: int = 1,
+        num_numbers: int = 0,
     ) -> None:
         super().__init__()
         check_format_version(format_version)
@@ -64,15 +90,17 @@ class FeatureManifoldNet(ManifoldNet):
         self.hidden = nn.Linear(num_features, hidden_size)
         self.modulate = NoiseModulation(hidden_size)
         self.out = nn.Linear(hidden_size, num_classes * num_kinds)
+        if num_numbers:
+            self.reader = NumberReader(num_features, num_numbers)
 
     def forward(self, features: Tensor, sigma: Tensor, temperature: float | None = KIND_TEMPERATURE) -> Tensor:
         """A logit for each class, or with no `temperature` for each kind."""
         standardized = ((features - self.feature_mean) / self.feature_std).to(self.feature_mean.dtype)
-        hidden = self.modulate(self.hidden(self.drop(standardized)), (sigma / self.config.noise_scale).log())
-        logits = self.out(self.drop(hidden)).float()
-        if temperature is None or self.config.num_kinds == 1:
-            return logits
-        return (logits / temperature).unflatten(1, (-1, self.config.num_kinds)).logsumexp(2) * temperature
+        log_sigma = (sigma / self.config.noise_scale).log()
+        logits = self.out(self.drop(self.modulate(self.hidden(self.drop(standardized)), log_sigma))).float()
+        if temperature is not None and self.config.num_kinds > 1:
+            logits = (logits / temperature).unflatten(1, (-1, self.config.num_kinds)).logsumexp(2) * temperature
+        return self._with_numbers(logits, standardized, log_sigma)
 
 
 class StandaloneManifoldNet(ManifoldNet):
@@ -88,6 +116,7 @@ class StandaloneManifoldNet(ManifoldNet):
         width: int = 24,
         objective: str = "margin",
         format_version: int = FORMAT_VERSION,
+        num_numbers: int = 0,
     ) -> None:
         super().__init__()
         check_format_version(format_version)
@@ -109,6 +138,8 @@ class StandaloneManifoldNet(ManifoldNet):
         self.layers = nn.ModuleList(layers)
         self.modulations = nn.ModuleList(map(NoiseModulation, channels))
         self.out = nn.Linear(flat_size, num_classes)
+        if num_numbers:
+            self.reader = NumberReader(flat_size, num_numbers)
 
     def forward(self, x: Tensor, sigma: Tensor) -> Tensor:
         hidden = (x * per_sample(sigma**2 + self.config.data_std**2, x).rsqrt()).to(self.dtype)
@@ -116,4 +147,4 @@ class StandaloneManifoldNet(ManifoldNet):
         log_sigma = (sigma / self.config.noise_scale).log()
         for layer, modulate in zip(self.layers, self.modulations, strict=True):
             hidden = modulate(layer(hidden), log_sigma)
-        return self.out(hidden.flatten(1)).float()
+        return self._with_numbers(self.out(hidden.flatten(1)).float(), hidden.flatten(1), log_sigma)

@@ -47,7 +47,7 @@ class DataScales:
         """Classes that differ in their outline are decided early, so `noise` is raised to where that begins."""
         size, rank = subspaces.basis.shape
         scales = cls.from_spectrum(subspaces.spectrum())
-        if not subspaces.config.class_names:
+        if len(subspaces.config.class_names) < 2:
             return scales
         fitted = torch.tensor([*subspaces.config.class_counts, 1]) > 0
         variances = torch.cat([subspaces.spreads, subspaces.remainder_spreads], dim=1).cpu().double()[fitted].square()

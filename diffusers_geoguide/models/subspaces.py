@@ -97,6 +97,7 @@ class ClassSubspaces(ModelMixin, ConfigMixin):
 
     Spectra are held as standard deviations, since variances of large images overflow float16. With several
     `attributes`, each class is named `attribute=value`. `fitted_on` records the base, the data and the fit's figures.
+    `numbers` describes the attributes that are measurements, in order.
     """
 
     basis: Tensor
@@ -115,6 +116,7 @@ class ClassSubspaces(ModelMixin, ConfigMixin):
         format_version: int = FORMAT_VERSION,
         attributes: Sequence[str] | None = None,
         fitted_on: dict[str, Any] | None = None,
+        numbers: Sequence[tuple[str, dict[str, Any]]] | None = None,
     ) -> None:
         super().__init__()
         check_format_version(format_version)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..formats import FORMAT_VERSION
 from ..guidance.base import Guidance
 from ..guidance.classifier import ClassifierSettings, ScoreShift, surprise
-from ..guidance.confidence import net_logits
+from ..guidance.confidence import net_outputs
 from ..guidance.gradient import net_potential
 from ..guidance.linear import linear_terms
 from ..labels.target import Target
@@ -51,7 +51,7 @@ class ClassifierGuidancePipeline(EditingPipeline):
         return ScoreShift(net_potential(self.classifier, self.base, partial(surprise, target=target)), eta, stops)
 
     def _logits(self, samples: Tensor) -> Tensor:
-        return net_logits(self.classifier, self.base, samples, self.settings.check_sigma)
+        return net_outputs(self.classifier, self.base, samples, self.settings.check_sigma)
 
     def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         shift = self._paper_term(target, gain * self.settings.strength, self.settings.reach is not None)

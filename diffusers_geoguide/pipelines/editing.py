@@ -12,7 +12,6 @@ from torch.nn.functional import max_pool2d
 from ..checks import check_choice, check_number, check_request, to_builtin
 from ..guidance.anchors import Anchored, Held, Kept, WithinMask
 from ..guidance.base import Combined, Guidance, saturate
-from ..guidance.confidence import confidence
 from ..guidance.limits import Limits
 from ..guidance.pacing import scaled
 from ..guidance.start import GaussianStart
@@ -75,8 +74,8 @@ class _Edit:
         """How much of the change each image needs: none if it is what is asked for already."""
         assert self.target is not None
         pipeline, rows = self.pipeline, torch.arange(len(self.sources))
-        logits = torch.cat([pipeline._logits(self.clean(part)) for part in rows.split(pipeline.default_batch_size)])
-        before = confidence(logits / pipeline.settings.check_temperature, self.target, by_weight=True).cpu()
+        parts = rows.split(pipeline.default_batch_size)
+        before = torch.cat([pipeline._confidence(self.clean(p), self.target[p], by_weight=True) for p in parts]).cpu()
         self.shares = ((SURE - before) / (SURE - UNSURE)).clamp(0, 1)
         return self.shares
 

@@ -101,15 +101,14 @@ class GuidedPipeline(Pipeline):
         """What the guidance takes clean `samples` for: `[batch, classes]`, and last any logit for none of them."""
         return self.subspaces.mixture(samples.device)(samples, self.settings.check_sigma).log_densities()
 
+    def _confidence(self, samples: Tensor, target: Target, by_weight: bool = False) -> Tensor:
+        return confidence(self._logits(samples) / self.settings.check_temperature, target, by_weight)
+
     def _check(self, target: Target, minimum: float) -> Check | None:
         check_number("min_confidence", minimum, high=1)
         settings = self.settings
         if self.is_fitted and settings.check_sigma is not None:
-
-            def of(samples: Tensor, rows: Tensor) -> Tensor:
-                return confidence(self._logits(samples) / settings.check_temperature, target[rows])
-
-            return Check(of, minimum, settings.max_redraws)
+            return Check(lambda samples, rows: self._confidence(samples, target[rows]), minimum, settings.max_redraws)
         if minimum:
             raise ValueError(
                 f"`min_confidence` is {minimum}, but this {type(self).__name__} has no confidence, which a fit "
@@ -122,9 +121,9 @@ class GuidedPipeline(Pipeline):
 
     @property
     def class_names(self) -> list[str]:
-        """The name of each class, in the order of their ids. A null class is left out."""
+        """The name of each class, in the order of their ids. A null class is left out, and so are numbers."""
         classes = self.classes
-        return [name for index, name in enumerate(classes.names) if index != classes.null_id]
+        return [name for index, name in enumerate(classes.names[: classes.num_classes]) if index != classes.null_id]
 
     @property
     def settings(self) -> Any:
@@ -185,7 +184,7 @@ class GuidedPipeline(Pipeline):
     @torch.no_grad()
     def __call__(
         self,
-        class_label: Labels,
+        class_label: Labels | None,
         eta: float = 1.0,
         *,
         num_inference_steps: int | None = None,
@@ -206,7 +205,9 @@ class GuidedPipeline(Pipeline):
 
         Args:
             class_label: An id, a name, a blend such as `{"horse": 2, "deer": 1}`, or a sequence of these. With
-                several attributes, `{"colour": "red", "shape": "round"}` asks for them together.
+                several attributes, `{"colour": "red", "shape": "round"}` asks for them together, and
+                `{"contrast": 0.3}` asks for a number's value. `None` with a lone concept as `negative_label` asks for
+                anything else.
             eta: 0 is unguided and 1 is the fitted strength; above that it levels off. One of the paper's own
                 equations takes its absolute value instead.
             num_inference_steps: By default `settings.num_inference_steps`.

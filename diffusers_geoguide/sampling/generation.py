@@ -55,7 +55,7 @@ def generate_batches(
     batch_size = pipeline.default_batch_size if batch_size is None else batch_size
     check_count("batch_size", batch_size)
     guided, call_options = hasattr(pipeline, "classes"), call_options | {"max_batch_size": batch_size}
-    if guided and labels[0] is None:
+    if guided and labels[0] is None and not call_options.get("negative_label"):
         labels, call_options = pipeline.classes.available[:1] * len(labels), call_options | {"eta": 0}
     indices = range(len(labels)) if indices is None else indices
     # The redraws of a few batches together fill a batch better.

@@ -23,3 +23,9 @@ def equation_17_loss(net: Callable[..., Tensor], x: Tensor, sigma: Tensor, label
     values = net(state / scale, sigma).gather(1, labels[:, None])[:, 0]
     (gradient,) = torch.autograd.grad(values.sum(), state, create_graph=True)
     return (values.square() - kappa * gradient.flatten(1).square().sum(1)).mean()
+
+
+def reading_loss(readings: Tensor, spreads: Tensor, values: Tensor) -> Tensor:
+    """A Gaussian's log loss times its spread, lest the easy levels drown the others. Unknown `values` are NaN."""
+    each = ((readings - values.nan_to_num()) / spreads).square() / 2 + spreads.log()
+    return (each * spreads.detach() * ~values.isnan()).sum(1).mean()

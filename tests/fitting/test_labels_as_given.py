@@ -1,0 +1,132 @@
+"""Concepts, numbers, and combinations that the labels never show."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from datasets import Dataset
+from toys import NAMES, TEMPLATES, bars, images, judge, pictures, seeded
+
+from diffusers_geoguide import add_classes, fit_gegm, fit_linear, load_pipeline
+from diffusers_geoguide.cli import main
+
+QUICK = {"num_draws": 1500, "max_train_steps": 300, "progress": False}
+LABELS = torch.arange(600) % 3
+SAMPLES = bars(LABELS, seeded(3))
+
+
+def place(pixels):
+    """The centre of mass of images in [0, 1], along the diagonal."""
+    weights = pixels[:, 0].square()
+    return (weights * (torch.arange(8)[:, None] + torch.arange(8))).sum((1, 2)) / weights.sum((1, 2))
+
+
+PLACES = place((SAMPLES + 1) / 2).double().numpy()
+
+
+def table(rows=slice(None), **columns):
+    columns = {name: np.asarray(values)[rows].tolist() for name, values in columns.items()}
+    return Dataset.from_dict({"image": pictures(SAMPLES[rows])} | columns)
+
+
+def quiet(pipeline):
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+@pytest.fixture(scope="module")
+def rows_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows")
+    for index, picture in enumerate(pictures(SAMPLES[LABELS == 0][:20])):
+        picture.save(folder / f"{index}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def measured(base):
+    data = table(shape=[NAMES[label] for label in LABELS], place=PLACES)
+    return quiet(fit_gegm(base, data, label_column=["place", "shape"], **QUICK))
+
+
+def test_a_concept_is_drawn_avoided_and_saved(base, rows_folder, tmp_path):
+    with pytest.raises(ValueError, match="--concept"):
+        fit_gegm(base, rows_folder, **QUICK)
+    pipeline = quiet(fit_gegm(base, rows_folder, concept="row", output_dir=tmp_path / "fit", **QUICK))
+    drawn = images(pipeline, ["row"] * 60)
+    assert pipeline.class_names == ["row"] and (judge(drawn) == 0).float().mean() > 0.9
+    others = judge(images(pipeline, None, negative_label="row", num_images_per_label=60)).bincount(minlength=3)
+    assert others[0] <= 3 and others[1:].min() >= 10
+    assert torch.equal(images(quiet(load_pipeline(tmp_path / "fit")), ["row"] * 60), drawn)
+
+
+def test_a_concept_is_added_to_a_fit_and_used_as_a_negative_label(base, rows_folder):
+    old = fit_linear(base, table(LABELS > 0, label=[NAMES[label] for label in LABELS]), progress=False)
+    grown = quiet(add_classes(old, rows_folder, concept="row", progress=False))
+    assert grown.class_names == ["column", "square", "row"]
+    assert (judge(images(grown, ["row"] * 40)) == 0).float().mean() > 0.9
+    assert (judge(images(grown, ["square"] * 40, negative_label="row")) == 2).float().mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [({}, "are labelled"), ({"num_background": 0}, "own samples"), ({"concept": " "}, "must be a name")],
+)
+def test_what_cannot_be_a_concept_is_refused(base, dataset, options, message):
+    with pytest.raises(ValueError, match=message):
+        fit_gegm(base, dataset, **{"concept": "row"} | options)
+
+
+def test_a_number_is_drawn_at_its_value_alone_or_with_a_class(measured):
+    assert measured.class_names == [f"shape={name}" for name in sorted(NAMES)]
+    assert measured.classes.ranges == {"place": (PLACES.min(), PLACES.max())}
+    asked = torch.tensor([5.0, 7.0, 9.0]).repeat(15)
+    alone = images(measured, [{"place": value} for value in asked])
+    both = images(measured, [{"place": value, "shape": "column"} for value in asked])
+    for drawn in alone, both:
+        assert (place(drawn) - asked).abs().mean() < 0.25 * PLACES.std()
+    assert judge(alone).bincount().min() >= 5 and (judge(both) == 1).float().mean() > 0.9
+    assert (judge(images(measured, [{"shape": "square"}] * 20)) == 2).float().mean() > 0.9
+
+
+def test_the_confidence_tells_whether_a_value_was_reached(measured):
+    output = measured([{"place": 5.0}] * 60, 0.0, generator=seeded(), output_type="pt")
+    off = (place(output.images) - 5).abs().numpy() / PLACES.std()
+    assert output.confidence[off < 0.15].mean() > 0.7 and output.confidence[off > 1].mean() < 0.1
+
+
+def test_a_number_is_saved_and_asked_for_by_the_command(measured, tmp_path):
+    measured.save_pretrained(tmp_path / "fit")
+    again = quiet(load_pipeline(tmp_path / "fit"))
+    assert torch.equal(images(again, "place=6.5"), images(measured, {"place": 6.5}))
+    flags = ["--pretrained_model_name_or_path", tmp_path / "fit", "--output_dir", tmp_path / "out"]
+    main(
+        [*map(str, ["sample", *flags, "--class_label", "shape=row", "place=5", "place=9", "--num_images_per_label", 1])]
+    )
+    assert len(list((tmp_path / "out" / "images").iterdir())) == 2
+
+
+@pytest.mark.parametrize("value", [100, -1, float("nan"), "tall", True])
+def test_a_value_outside_the_range_is_refused_with_the_range(measured, value):
+    with pytest.raises(ValueError, match=re.escape(f"{PLACES.min():.12g} to {PLACES.max():.12g}")):
+        measured({"place": value})
+
+
+def test_the_units_of_a_number_change_no_image(base):
+    brief = {"num_draws": 300, "max_train_steps": 100, "num_background": 0, "progress": False, "label_column": "x"}
+    plain, scaled = (quiet(fit_gegm(base, table(x=x), **brief)) for x in (PLACES, 1000 * PLACES + 5))
+    drawn = images(plain, [{"x": value} for value in [5, 7, 9] * 10])
+    assert torch.equal(drawn, images(scaled, [{"x": 1000 * value + 5} for value in [5, 7, 9] * 10]))
+    assert (place(drawn).view(10, 3).mean(0).diff() > 1).all()
+
+
+def test_a_combination_that_the_labels_never_show_is_drawn(base):
+    def is_late(pixels):
+        return torch.cdist(2 * pixels.flatten(1) - 1, TEMPLATES.flatten(0, 1).flatten(1)).argmin(1) % 5 >= 3
+
+    late = is_late((SAMPLES + 1) / 2)
+    columns = {"shape": [NAMES[label] for label in LABELS], "side": np.where(late, "late", "early")}
+    data = table(~(late & (LABELS == 2)), **columns)
+    pipeline = quiet(fit_gegm(base, data, label_column=list(columns), **QUICK))
+    output = pipeline([{"shape": "square", "side": "late"}] * 60, generator=seeded(), output_type="pt")
+    assert ((judge(output.images) == 2) & is_late(output.images)).float().mean() > 0.85
