@@ -89,7 +89,7 @@ class OutputOptions:
 @dataclass(frozen=True, kw_only=True)
 class SampleOptions(OutputOptions):
     class_label: list[str] | None = option(None, "class names or ids; with none, samples are unguided", nargs="+")
-    eta: float | None = option(None, "the strength of guidance: 0 is none, and the default is 1", float)
+    eta: Any = option(None, "the strength of guidance, from 0; by default 1, and several sweep", float, nargs="+")
     num_images_per_label: int = option(16, "how many images of each class", int)
     num_inference_steps: int | None = option(None, "the number of steps; by default the pipeline's", int)
     batch_size: int | None = option(None, "how many images to generate at once", int)
@@ -126,7 +126,7 @@ class SampleOptions(OutputOptions):
 class EditOptions(SampleOptions):
     image: list[str] | None = option(None, "pictures, or folders of them", nargs="+", required=True)
     class_label: list[str] | None = option(None, "class names or ids; every image is made each of them", nargs="+")
-    eta: float | None = option(None, "how far to go: 0 leaves the image, and the default is 1", float)
+    eta: Any = option(None, "how far to go: 0 leaves the image, and the default is 1", float)
     strength: float | None = option(None, "from 0 to 1: noise the image this far, and draw it again", float, high=1)
     mask_image: list[str] | None = option(None, "one mask, or one for each image; white is repainted", nargs="+")
     num_images_per_label: int = option(1, "how many edits of each image for each class", int)

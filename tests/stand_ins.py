@@ -25,11 +25,12 @@ def world(hub, tmp_path_factory):
     data = to_dataset(samples, torch.arange(48) % 4, CLASSES)
     data.save_to_disk(root / "uoft-cs" / "cifar10")
     described = data.add_column("kind", ["car", "bus"] * 24).add_column("colour", ["red"] * 24 + ["blue"] * 24)
-    described.save_to_disk(root / "my-data")
+    described.add_column("contrast", torch.linspace(0.1, 0.4, 48).tolist()).save_to_disk(root / "my-data")
     for index, picture in enumerate(pictures(samples[:18])):
         folder = root / ["photos/cat", "photos/dog", "more-photos/fox"][index % 3]
         folder.mkdir(parents=True, exist_ok=True)
         picture.save(folder / f"{index}.png")
+    shutil.copytree(root / "more-photos" / "fox", root / "my-pictures")
     pictures(samples[:1])[0].save(root / "deer.png")
     save_transformer(root / "facebook" / "dinov2-small")
     DDPMPipeline(small_unet(in_channels=3, out_channels=3), DDPMScheduler()).save_pretrained(root / "my-base")

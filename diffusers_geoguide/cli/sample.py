@@ -24,7 +24,7 @@ def run(**flags: Any) -> None:
 
     from ..distributed import process_state
     from ..pipelines.guided import GuidedPipeline
-    from ..sampling.export import write_samples
+    from ..sampling.export import write_samples, write_sweep
     from ..schedulers.ou import OUFlowScheduler
 
     if changes := options.given("solver", "spacing", "fisher_lambda"):
@@ -32,7 +32,7 @@ def run(**flags: Any) -> None:
             raise ValueError(f"--{min(changes)} is for OUFlowScheduler, not {type(pipeline.scheduler).__name__}.")
         pipeline.scheduler = pipeline.scheduler.from_config(pipeline.scheduler.config, **changes)
     call = options.given("seed", "batch_size", "progress", "num_inference_steps")
-    call |= options.given("eta", "method", "guidance_interval", "guidance_rescale", "min_confidence")
+    call |= options.given("method", "guidance_interval", "guidance_rescale", "min_confidence")
     labels: list[Any] = [None]
     if options.class_label or options.negative_label:
         if not isinstance(pipeline, GuidedPipeline):
@@ -41,4 +41,7 @@ def run(**flags: Any) -> None:
             )
         labels, call["negative_label"] = read_labels(pipeline.classes, options)
     if process_state().is_main_process:
-        print("Wrote", write_samples(pipeline, labels, options.num_images_per_label, destination, **call))
+        etas = list(dict.fromkeys(options.eta or ()))
+        call |= {"eta": etas if len(etas) > 1 else etas[0]} if etas else {}
+        write = write_sweep if len(etas) > 1 else write_samples
+        print("Wrote", write(pipeline, labels, options.num_images_per_label, destination, **call))

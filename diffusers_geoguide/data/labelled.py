@@ -29,6 +29,7 @@ from .store import Store
 # With several attributes, each combination of values is fitted as a class too, within these limits.
 MIN_COMBINATION_IMAGES, MAX_COMBINATIONS = 10, 100
 HOLD_OUT_ONE_IN, FEWEST = 10, 5
+FEWEST_OF_CONCEPT = 50  # With fewer, every picture is needed, and those held out would measure nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,10 @@ class LabelledImages(Samples):
         """Without the background."""
         names = self.class_names[: len(self.class_names) - self.has_background]
         return Classes(names, attributes=self.attributes, numbers=self.numbers)
+
+    @property
+    def is_concept(self) -> bool:
+        return len(self.class_names) - self.has_background == 1
 
     @property
     def class_counts(self) -> Tensor:
@@ -81,6 +86,7 @@ class LabelledImages(Samples):
         ids = once.labels.numpy()
         chosen = every_nth_in_class(ids, HOLD_OUT_ONE_IN)
         chosen |= every_nth_in_class(ids, FEWEST) & (np.bincount(ids)[ids] < HOLD_OUT_ONE_IN)
+        chosen &= not (self.is_concept and len(self) < FEWEST_OF_CONCEPT)
         held = torch.isin(shuffled.rows, once.rows[torch.from_numpy(chosen)])
         return shuffled.subset(~held), shuffled.subset(held)
 

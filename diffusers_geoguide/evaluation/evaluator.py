@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from ..signatures import takes
 from .estimates import Estimate, proportion
 from .extractors import Extractor, InceptionFeatures, load_extractor
 from .features import as_pixels, as_vectors, extract, reference_features
+from .gauge import Gauge, Measure
 from .plots import plot_eta_sweep
 from .report import Report, Run
 from .sampling import sample_with_cost
@@ -46,6 +47,7 @@ class _EvaluatorCall(EvaluationOptions):
     class_names: Sequence[str]
     shape: Sequence[int]
     extractor: Extractor | None = None
+    measure: Measure | None = None
 
 
 class Evaluator:
@@ -58,6 +60,7 @@ class Evaluator:
         class_names: Sequence[str],
         shape: Sequence[int],
         extractor: Extractor | None = None,
+        measure: Measure | None = None,
         **options: Any,
     ) -> None:
         """Extract the real images' features, and fit on them the classifier that judges accuracy.
@@ -66,12 +69,16 @@ class Evaluator:
 
         Args:
             dataset: Real labelled data. The first of its test, validation and train splits that has labels is used.
-            class_names: The classes to judge between, matched to the data's by name.
+            class_names: The classes to judge between, matched to the data's by name. With none, they are all
+                of the data's, or with `label_type="number"` bands of its values.
             shape: `(channels, height, width)` of the images to score, or `(size,)` of the vectors.
             extractor: Your own features, in place of `feature_model`: from images in [0, 1] to `[batch, size]`.
+            measure: For a number, its true value for each of such images, in place of a judge's estimate.
         """
         self.options, self.state = EvaluationOptions(**options), process_state()
-        self.classes, self.shape = Classes(list(class_names)), tuple(shape)
+        self.shape, is_number = tuple(shape), self.options.label_type == ["number"]
+        if measure is not None and not is_number:
+            raise ValueError("`measure` does not apply, because the labels are classes. Leave it out.")
         if len(self.shape) not in (1, 3):
             raise ValueError(f"`shape` is {self.shape}; it must be (channels, height, width), or (size,) for vectors.")
         self.kind = "vectors" if len(self.shape) == 1 else "images"
@@ -89,8 +96,10 @@ class Evaluator:
             max_images=self.options.num_reference,
             seed=0,  # Every evaluation meets the same reference, whatever its own seed.
             preferred_splits=("test", "validation", "val", "valid", "train"),
-            class_names=class_names,
+            class_names=None if is_number or not class_names else Classes(list(class_names)).names,
+            takes_numbers=is_number,
         )
+        self.classes, class_names = real.classes, real.class_names
         if self.progress:
             print(f"The reference has {real.describe()}")
         if empty := [name for name, count in zip(class_names, real.class_counts, strict=True) if not count]:
@@ -105,6 +114,7 @@ class Evaluator:
         self.scorer = Scorer(
             features.double().numpy(), real.labels.numpy(), class_names, self.probabilities, self.kind == "vectors"
         )
+        self.gauge = Gauge(features.double().numpy(), real, measure) if is_number else None
 
     def _extract_reference(self, real: LabelledImages, extractor: Extractor | None) -> torch.Tensor:
         self.extractor = load_extractor(self.options.feature_model) if extractor is None else extractor
@@ -140,7 +150,15 @@ class Evaluator:
 
         Vectors are an array or a tensor, `[count, size]`, in the data's units.
         """
-        return self.scorer(*self._read(images, labels))
+        return self._score(images, *self._read(images, labels))
+
+    def _score(self, images: Any, features: NDArray, ids: NDArray[np.int64], confidence: Any = None) -> Scores:
+        scores = self.scorer(features, ids, confidence)
+        if self.gauge is None:
+            return scores
+        if self.kind == "images":
+            images = as_pixels(images, self.shape, self.options.pixel_range) / 255
+        return replace(scores, value_error=self.gauge.error(images, features, ids))
 
     def accuracy(self, images: Any, labels: Sequence[int | str]) -> Estimate:
         """`score(images, labels).accuracy`, without the other figures' cost."""
@@ -155,6 +173,8 @@ class Evaluator:
         >>> accuracy = evaluator.run(pipe, eta=2.0, guidance_rescale=0.5).scores.accuracy
         """
         options, names = self.options, self.classes.names
+        if len(pipeline.classes.names) == 1:  # A concept is judged against the data's other classes.
+            names = [names[self.classes.to_id(pipeline.classes.names[0])]]
         labels = [names[index % len(names)] for index in range(options.num_samples)]
         call_options = {key: getattr(options, key) for key in CALL_OPTIONS} | call_options
         call_options = {key: value for key, value in call_options.items() if value is not None}
@@ -166,7 +186,7 @@ class Evaluator:
         settings["dtype"] = pipeline.base.precision
         settings |= {"seed": options.seed, "batch_size": batch_size, **asdict(pipeline.settings), **call_options}
         features, ids = self._read(images, labels)
-        scores = self.scorer(features, ids, confidence)
+        scores = self._score(images, features, ids, confidence)
         sorted_scores = None if eta or call_options.get("min_confidence") else self.scorer.sort(features)
         return Run(name or f"eta {eta:g}", eta, settings, scores, cost, images, labels, confidence, sorted_scores)
 
@@ -177,7 +197,8 @@ class Evaluator:
         unguided = unguided or next((run for run in runs if run.sorted_scores), None)
         source, count = "Inception" if self.probabilities else "judge", len(self.scorer.real)
         accuracy = self.scorer.judge.accuracy
-        return Report(self.features, count, source, accuracy, list(runs), self.split, unguided, self.kind)
+        own_error = self.gauge and self.gauge.own_error
+        return Report(self.features, count, source, accuracy, list(runs), self.split, unguided, self.kind, own_error)
 
 
 @dataclass(frozen=True)
@@ -185,6 +206,7 @@ class _EvaluateCall(EvaluationOptions):
     pipeline: GuidedPipeline | str | os.PathLike[str]
     dataset: Source
     extractor: Extractor | None = None
+    measure: Measure | None = None
 
 
 @takes(_EvaluateCall)
@@ -192,11 +214,12 @@ def evaluate(
     pipeline: GuidedPipeline | str | os.PathLike[str],
     dataset: Source,
     extractor: Extractor | None = None,
+    measure: Measure | None = None,
     **options: Any,
 ) -> Report:
     """Return a report of accuracy, quality, variety and cost, with one of its `runs` for each `eta`.
 
-    `pipeline` may be a folder or a Hub id. `dataset`, the real data, and `extractor` are as in `Evaluator`.
+    `pipeline` may be a folder or a Hub id. `dataset`, the real data, and the rest are as in `Evaluator`.
 
     >>> print(evaluate("my-folder", "uoft-cs/cifar10", eta=[0, 1]).table())
     """
@@ -210,12 +233,15 @@ def evaluate(
         raise ValueError(f"{type(pipeline).__name__} has no class guidance to evaluate. Fit some with `geoguide fit`.")
     pipeline.check_call(chosen.method, chosen.num_inference_steps)
     classes, (column,) = pipeline.classes, chosen.label_column or [""]
+    column = column or (classes.attributes[0] if len(classes.attributes) == 1 else "")
     if classes.attributes and column not in classes.attributes:
         raise ValueError(f"Set `label_column` to the attribute to judge, one of {list(classes.attributes)}.")
     names = [name for name in classes.available if not classes.attributes or name.startswith(f"{column}=")]
     check_count("num_samples", chosen.num_samples, low=len(names))
     options = {name: value for name, value in options.items() if name not in EVALUATE_ONLY}
-    evaluator = Evaluator(dataset, names, pipeline.image_shape, extractor, **options)
+    if column in classes.numbers:
+        options |= {"label_column": column, "label_type": "number"}
+    evaluator = Evaluator(dataset, names * (len(names) > 1), pipeline.image_shape, extractor, measure, **options)
 
     def saved(report: Report) -> Report:
         if folder is not None and state.is_main_process:

@@ -87,6 +87,7 @@ class Report:
     split: str | None = None  # of the real data, if it has named splits
     unguided: Run | None = None  # the base's own samples, which may be one of `runs`
     kind: str = "images"  # or "vectors"
+    judge_error: Estimate | None = None  # of a number, on real images that it was not fitted on
 
     @property
     def base_class_kid(self) -> Estimate | None:
@@ -102,6 +103,7 @@ class Report:
             "num_reference": self.num_reference,
             "inception_score_from": self.inception_score_from,
             "judge_accuracy": self.judge_accuracy and asdict(self.judge_accuracy),
+            "judge_error": self.judge_error and asdict(self.judge_error),
             "runs": [run.to_dict() for run in self.runs],
             "unguided": self.unguided and self.unguided.to_dict(),
         }
@@ -110,6 +112,8 @@ class Report:
         judge, real = self.judge_accuracy, f"real {self.kind}"
         split = "" if self.split is None else f" of the {as_text(self.split)} split"
         judged = f" The judge is right on {judge:.1%} of {judge.count} held-out {real}." if judge else ""
+        if self.judge_error:
+            judged += f" It misreads their values by {self.judge_error:.2f} standard deviations."
         against = f"against {self.num_reference} {real}{split}"
         return f"Features: {as_text(self.features)}, {against}.{judged} Intervals are 95%."
 
@@ -127,6 +131,7 @@ class Report:
         return {
             "run": as_text(run.name),
             **self._distances(scores),
+            "error in standard deviations": _show(scores.value_error, ".2f"),
             "precision": f"{scores.precision:.2f}",
             "recall": f"{scores.recall:.2f}",
             "coverage": _show(scores.coverage, ".2f"),

@@ -43,6 +43,7 @@ class Scores(ClassScores):
     trained: Trained | None = None
     confidence: Estimate | None = None  # the mean of the pipeline's own
     confidence_auroc: Estimate | None = None  # of samples that were judged right, against the others
+    value_error: Estimate | None = None  # of a number: the mean distance from what was asked, in standard deviations
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from ..sampling.pictures import make_preview, preview_classes
 from ..signatures import takes
 from ..training.run import TrainingRun
 from .latents import for_denoiser
-from .nets import FEATURE_DEFAULTS, SHARED_DEFAULTS, NetFit, standalone_defaults
+from .nets import CONCEPT_DEFAULTS, FEATURE_DEFAULTS, SHARED_DEFAULTS, NetFit, standalone_defaults
 from .numbers import NumberVerdict, tune_with_numbers
 from .own_samples import affordable, draw_from_base
 from .tuning import tune
@@ -107,6 +107,13 @@ def _choose_taps(base: FrozenBase, options: NetOptions) -> list[str]:
     return taps
 
 
+def _suited(taps: list[str], base: FrozenBase, images: LabelledImages) -> list[str]:
+    """Early blocks know plain quantities best, and late ones know most about what a picture shows."""
+    if images.numbers:
+        return list(dict.fromkeys([SAMPLE, *base.early_taps(), *taps]))
+    return taps[-len(taps) // 3 :] if images.is_concept else taps
+
+
 def _read(dataset: Source, base: FrozenBase, options: FitOptions, takes_numbers: bool) -> LabelledImages:
     limit, shape, count = class_limit(base.shape, options.rank), base.image_shape, options.max_images
     if options.concept is not None:
@@ -174,7 +181,8 @@ def _tune(
 ) -> tuple[dict[str, Any], Verdict | None]:
     """Settings by method, for the pipeline and for the linear guidance that any fit holds, and the former's verdict."""
     options, is_held_out = run.options, bool(len(held_out))
-    count = affordable(training.shape, *TRIALS) if options.num_trials is None else options.num_trials
+    usual = affordable(training.shape, *TRIALS) // (2 if training.is_concept else 1)
+    count = usual if options.num_trials is None else options.num_trials
     real = held_out if is_held_out else training.subset(training.labels < len(pipeline.classes.names))
     real = real.subset(real.balanced_indices(affordable(real.shape, *CHECKED), generator).unique())
     if real.numbers:
@@ -203,15 +211,16 @@ def _fit[Fitted: GuidedPipeline](
     base.scheduler.register_to_config(calibration=None)  # It was fitted for another Gaussian start.
     taps = _choose_taps(base, options) if isinstance(options, NetOptions) else []
     images = _read(dataset, base, run.options, takes_numbers=kind is GeGMPipeline and run.options.objective == "margin")
-    if images.numbers and taps and not run.options.taps:
-        taps = list(dict.fromkeys([SAMPLE, *base.early_taps(), *taps]))
+    if taps and not run.options.taps:
+        taps = _suited(taps, base, images)
     record: dict[str, Any] = {
         "base": describe_base(base, options.variant),
         "data": source_name(dataset),
     }
     defaults = None
     if isinstance(options, NetOptions):
-        defaults = FEATURE_DEFAULTS if taps else standalone_defaults(len(images))
+        defaults = CONCEPT_DEFAULTS if images.is_concept else FEATURE_DEFAULTS
+        defaults = defaults if taps else standalone_defaults(len(images))
     images = check_before_work(run, images, base, kind.__name__, defaults)
 
     generator = torch.Generator().manual_seed(options.seed)
@@ -219,7 +228,8 @@ def _fit[Fitted: GuidedPipeline](
     images = for_denoiser(images, base, generator, run.options.progress)
     quick = base.quickened(options.dtype)
     record |= {"seed": options.seed, "dtype": quick.precision}
-    count = affordable(images.shape, *BACKGROUND) if options.num_background is None else options.num_background
+    usual = affordable(images.shape, *BACKGROUND) * (3 if images.is_concept else 2) // 2
+    count = usual if options.num_background is None else options.num_background
     record["num_background"] = count
     training, held_out = images.hold_out(generator)
     if count:  # It stands for whatever else the base draws, which guidance must know to steer away from.

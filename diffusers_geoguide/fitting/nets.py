@@ -33,6 +33,8 @@ NARROW = 1024
 SHARED_DEFAULTS = {"optimizer": "adamw", "train_batch_size": 128, "lr_scheduler": "one_cycle", "adam_beta2": 0.999}
 # The head is held back hard: a smoother margin has a more meaningful normal, even where it classifies no better.
 FEATURE_DEFAULTS = {"max_train_steps": 1500, "learning_rate": 1.5e-3, "weight_decay": 1.0}
+# A few pictures are told from anything by chance details. With most inputs dropped, only what they share is left.
+CONCEPT_DEFAULTS, CONCEPT_DRAWS, CONCEPT_DROPOUT = FEATURE_DEFAULTS | {"max_train_steps": 600}, 2400, 0.95
 # The noise levels that each is trained on: the lowest over `DataScales.detail`, the highest over `DataScales.noise`.
 FEATURE_LEVELS, NUMBER_LEVELS, STANDALONE_LEVELS = (0.1, 1.0), (0.025, 1.5), (0.02, 10.0)
 CHECK_LEVEL = 0.05  # over `DataScales.detail`: where kinds are found, and where a finished sample is checked
@@ -131,12 +133,14 @@ class NetFit:
 
     def _choose_grid(self, draws: Draws) -> int:
         x = self.images.samples(draws.indices[:1], self.device)
-        return 2 if draws[:1].features(x, self.base, self.taps, 1).shape[1] < NARROW else 1
+        narrow = NARROW / 3 if self.images.is_concept else NARROW  # A concept reads a third of the taps.
+        return 2 if draws[:1].features(x, self.base, self.taps, 1).shape[1] < narrow else 1
 
     def _plan_head(self, images: LabelledImages) -> tuple[Draws, Draws, Tensor]:
         """Each chosen image at the check's level; draws of them at the guided levels; and the place of each draw's."""
         classes, attributes = len(images.class_names), len(images.attributes) or 1
-        count = self.options.num_draws or max(MIN_DRAWS * attributes, DRAWS_PER_CLASS * classes)
+        usual = CONCEPT_DRAWS if images.is_concept else max(MIN_DRAWS * attributes, DRAWS_PER_CLASS * classes)
+        count = self.options.num_draws or usual
         chosen, places = images.balanced_indices(count // 2, self.generator).unique(return_inverse=True)
         places = places[torch.arange(count - len(chosen)) % len(places)]
         return self._plan(images, chosen, CHECK_LEVEL * self.scales.detail), self._plan(images, chosen[places]), places
@@ -149,8 +153,9 @@ class NetFit:
         if net is None:
             most = count_kinds(int(clear.labels.bincount()[: self.classes].max()))
             shape = features.shape[1], len(images.class_names)
-            sizes = {"num_kinds": most, "num_numbers": len(images.numbers)}
-            net = FeatureManifoldNet(self.taps, *shape, self.scales.noise, grid, **sizes).to(self.device)
+            own: dict[str, Any] = {"num_kinds": most, "num_numbers": len(images.numbers)}
+            own["input_dropout"] = CONCEPT_DROPOUT if images.is_concept else None
+            net = FeatureManifoldNet(self.taps, *shape, self.scales.noise, grid, **own).to(self.device)
             net.feature_mean.copy_(features.mean(0))
             net.feature_std.copy_(features.std(0) + 1e-4)
         most = net.config.num_kinds

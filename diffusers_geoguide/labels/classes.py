@@ -84,9 +84,7 @@ class Classes(ClassNames):
         """Parse a call's labels. Each one fills `repeats` rows in turn, and every row avoids all negative labels."""
         negatives = [] if negative_label is None else as_list(negative_label)
         if any(map(self.number_in, negatives)):
-            raise ValueError(
-                f"`negative_label` is {negative_label!r}, but only a class can be avoided."
-            )
+            raise ValueError(f"`negative_label` is {negative_label!r}, but only a class can be avoided.")
         avoided = set(map(self.to_id, negatives))
         # What is not a lone concept is the background, whose id comes after it.
         has_rest = avoided and len(self.names) == 1

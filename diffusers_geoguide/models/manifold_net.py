@@ -80,13 +80,14 @@ class FeatureManifoldNet(ManifoldNet):
         objective: str = "margin",
         format_version: int = FORMAT_VERSION,
         num_kinds: int = 1,
+        input_dropout: float | None = None,
         num_numbers: int = 0,
     ) -> None:
         super().__init__()
         check_format_version(format_version)
         self.register_buffer("feature_mean", torch.zeros(num_features))
         self.register_buffer("feature_std", torch.ones(num_features))
-        self.drop = nn.Dropout(dropout)
+        self.drop, self.thin = nn.Dropout(dropout), nn.Dropout(dropout if input_dropout is None else input_dropout)
         self.hidden = nn.Linear(num_features, hidden_size)
         self.modulate = NoiseModulation(hidden_size)
         self.out = nn.Linear(hidden_size, num_classes * num_kinds)
@@ -97,7 +98,7 @@ class FeatureManifoldNet(ManifoldNet):
         """A logit for each class, or with no `temperature` for each kind."""
         standardized = ((features - self.feature_mean) / self.feature_std).to(self.feature_mean.dtype)
         log_sigma = (sigma / self.config.noise_scale).log()
-        logits = self.out(self.drop(self.modulate(self.hidden(self.drop(standardized)), log_sigma))).float()
+        logits = self.out(self.drop(self.modulate(self.hidden(self.thin(standardized)), log_sigma))).float()
         if temperature is not None and self.config.num_kinds > 1:
             logits = (logits / temperature).unflatten(1, (-1, self.config.num_kinds)).logsumexp(2) * temperature
         return self._with_numbers(logits, standardized, log_sigma)

@@ -71,6 +71,37 @@ def write_samples(
     return folder / f"grid{suffix}.png"
 
 
+def write_sweep(
+    pipeline: DiffusionPipeline,
+    labels: Sequence[str | Mapping[str, float] | None],
+    repeats: int,
+    folder: Path,
+    eta: Sequence[float],
+    **options: Any,
+) -> Path:
+    """As `write_samples` at each `eta`. A redraw would change the seed, so by default there is none."""
+    from .sweep import ROWS, save_sweep  # Other commands need not wait for Matplotlib.
+
+    if not pipeline.image_shape.is_picture:
+        raise ValueError("Only pictures can be shown in a sweep. Give one `eta` at a time.")
+    check_request("num_images_per_label", repeats, len(labels) * len(eta))
+    suffix, options = _unused_suffix(folder), {"min_confidence": 0} | options
+    rows = [label for label in labels for _ in range(repeats)]
+    shown = sorted(sorted(range(len(rows)), key=lambda index: index % repeats)[:ROWS])
+    columns: dict[float, list[Any]] = {value: [] for value in eta}
+    (folder / f"images{suffix}").mkdir()
+    for value, column in columns.items():
+        for index, image in enumerate(chain.from_iterable(generate(pipeline, rows, eta=value, **options))):
+            (picture := to_pil(image)).save(
+                folder / f"images{suffix}" / _file_name(index, rows[index], f"eta={value:g}")
+            )
+            column += [picture] * (index in shown)
+    asked = {"class_label": labels, "num_images_per_label": repeats, "eta": eta}
+    _write_settings(folder / f"settings{suffix}.json", pipeline, asked | options)
+    save_sweep(folder / f"grid{suffix}.png", columns, [rows[index] for index in shown])
+    return folder / f"grid{suffix}.png"
+
+
 def write_edits(
     pipeline: DiffusionPipeline,
     images: Sequence[Path],

@@ -138,3 +138,16 @@ def test_a_fit_works_in_bfloat16_and_keeps_the_base_as_it_is(base, dataset, monk
         pipeline = fit_linear(base, dataset, dtype=dtype, progress=False)
     assert seen == {f"torch.{expected}"} and pipeline.subspaces.config.fitted_on["dtype"] == expected
     assert pipeline.unet.dtype == torch.float32
+
+
+def test_several_etas_give_the_same_seeds_in_a_grid(sample, tmp_path):
+    flags = "--class_label", "row", "square", "--num_images_per_label", 3
+    sample(*flags, "--eta", 0, 1)
+    sample(*flags, "--eta", 1, "--min_confidence", 0)
+    swept = sorted((tmp_path / "out" / "images").glob("*eta=1-*"))
+    alone = sorted((tmp_path / "out" / "images-2").iterdir())
+    assert [path.read_bytes() for path in swept] == [path.read_bytes() for path in alone] and len(alone) == 6
+    assert len(list((tmp_path / "out" / "images").glob("*eta=0-*"))) == 6
+    assert json.loads((tmp_path / "out" / "settings.json").read_text())["eta"] == [0, 1]
+    width, height = Image.open(tmp_path / "out" / "grid.png").size
+    assert height > 1.5 * width

@@ -9,9 +9,11 @@ from diffusers_geoguide.data.samples import open_samples
 from diffusers_geoguide.options import DataOptions
 
 
-def load(source, shape=(1, 8, 8), max_images=1000, class_names=None, **options):
+def load(source, shape=(1, 8, 8), max_images=1000, class_names=None, takes_numbers=False, **options):
     options = DataOptions(progress=False, **options)
-    return load_labelled_images(source, shape, options, max_images=max_images, seed=0, class_names=class_names)
+    return load_labelled_images(
+        source, shape, options, max_images=max_images, seed=0, class_names=class_names, takes_numbers=takes_numbers
+    )
 
 
 def unlabelled(source):

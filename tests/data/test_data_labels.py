@@ -118,3 +118,45 @@ def test_spellings_are_matched_to_a_pipelines_names(linear):
     assert members(load(table(label=["DOG ", "1", "x"]), class_names=["1.0", "Dog"])) == {"1.0": [1], "Dog": [0]}
     with pytest.raises(ValueError, match="already"):
         add_classes(linear, table(label=[NAMES[0].upper()] * 4), progress=False)
+
+
+def numbers(values, streamed=False, **options):
+    data = table(dose=values)
+    return load(data.to_iterable_dataset() if streamed else data, label_column="dose", takes_numbers=True, **options)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    "values",
+    [[-1.0, 0.5, float("nan"), 2.25] * 9, ["-1", "0,5", "#N/A", "2,25"] * 9, ["-1.0", ".5", "NA", "225e-2"] * 9],
+)
+def test_fractions_are_numbers_of_which_minus_one_is_a_value_and_nan_is_none(values, streamed):
+    images = numbers(values, streamed)
+    number = images.numbers["dose"]
+    assert images.num_unlabelled == 9 and (number.low, number.high) == (-1, 2.25)
+    read = sorted((number.mean + number.std * images.values[:, 0]).tolist())
+    assert read == pytest.approx([-1] * 9 + [0.5] * 9 + [2.25] * 9, abs=1e-3)
+
+
+def test_many_whole_numbers_are_what_label_type_says():
+    ages = list(range(20, 50)) * 3
+    with pytest.raises(ValueError, match="label_type"):
+        numbers(ages)
+    assert numbers(ages, label_type="number").classes.ranges == {"dose": (20, 49)}
+    assert len(numbers(ages, label_type="class").class_names) == 30
+    assert numbers([0, 1, 2] * 3).class_names == ["0", "1", "2"]
+    assert numbers([0.5, 1.5] * 3, label_type="class").class_names == ["0.5", "1.5"]
+
+
+@pytest.mark.parametrize(
+    "values, message",
+    [
+        ([0.5] * 9, "only the value 0.5"),
+        (["0.5", "1.5", "2.5", "high"], "'high'"),
+        ([0.5, 1.5, float("inf")], "finite"),
+        (["1,250", "2,500", "900"], "thousands"),
+    ],
+)
+def test_a_column_that_is_no_sound_number_is_refused_by_name(values, message):
+    with pytest.raises(ValueError, match=f"Column 'dose'.*{message}"):
+        numbers(values)

@@ -8,7 +8,7 @@ import torch
 from datasets import Dataset
 from toys import NAMES, TEMPLATES, bars, images, judge, pictures, seeded
 
-from diffusers_geoguide import add_classes, fit_gegm, fit_linear, load_pipeline
+from diffusers_geoguide import add_classes, evaluate, fit_gegm, fit_linear, load_pipeline
 from diffusers_geoguide.cli import main
 
 QUICK = {"num_draws": 1500, "max_train_steps": 300, "progress": False}
@@ -49,7 +49,7 @@ def measured(base):
     return quiet(fit_gegm(base, data, label_column=["place", "shape"], **QUICK))
 
 
-def test_a_concept_is_drawn_avoided_and_saved(base, rows_folder, tmp_path):
+def test_a_concept_is_drawn_avoided_and_saved(base, dataset, rows_folder, tmp_path):
     with pytest.raises(ValueError, match="--concept"):
         fit_gegm(base, rows_folder, **QUICK)
     pipeline = quiet(fit_gegm(base, rows_folder, concept="row", output_dir=tmp_path / "fit", **QUICK))
@@ -58,6 +58,8 @@ def test_a_concept_is_drawn_avoided_and_saved(base, rows_folder, tmp_path):
     others = judge(images(pipeline, None, negative_label="row", num_images_per_label=60)).bincount(minlength=3)
     assert others[0] <= 3 and others[1:].min() >= 10
     assert torch.equal(images(quiet(load_pipeline(tmp_path / "fit")), ["row"] * 60), drawn)
+    report = evaluate(pipeline, dataset, lambda x: x.flatten(1), num_samples=20, compare_unguided=False, progress=False)
+    assert report.runs[0].labels == ["row"] * 20 and report.runs[0].scores.accuracy.value > 0.7
 
 
 def test_a_concept_is_added_to_a_fit_and_used_as_a_negative_label(base, rows_folder):
@@ -120,13 +122,35 @@ def test_the_units_of_a_number_change_no_image(base):
     assert (place(drawn).view(10, 3).mean(0).diff() > 1).all()
 
 
-def test_a_combination_that_the_labels_never_show_is_drawn(base):
-    def is_late(pixels):
-        return torch.cdist(2 * pixels.flatten(1) - 1, TEMPLATES.flatten(0, 1).flatten(1)).argmin(1) % 5 >= 3
+def tinted(labels, is_dim, seed):
+    """Bars at one of two ends of the brightness that the base draws."""
+    shapes = TEMPLATES[labels, torch.randint(5, labels.shape, generator=seeded(seed))]
+    return (shapes + 1) * torch.where(is_dim, 0.72, 0.98)[:, None, None, None] - 1
 
-    late = is_late((SAMPLES + 1) / 2)
-    columns = {"shape": [NAMES[label] for label in LABELS], "side": np.where(late, "late", "early")}
-    data = table(~(late & (LABELS == 2)), **columns)
+
+def test_a_combination_that_the_labels_never_show_is_drawn(base):
+    is_dim = (torch.arange(600) % 2 == 0) & (LABELS != 2)
+    columns = {"shape": [NAMES[label] for label in LABELS], "light": np.where(is_dim, "dim", "bright").tolist()}
+    data = Dataset.from_dict({"image": pictures(tinted(LABELS, is_dim, 0))} | columns)
     pipeline = quiet(fit_gegm(base, data, label_column=list(columns), **QUICK))
-    output = pipeline([{"shape": "square", "side": "late"}] * 60, generator=seeded(), output_type="pt")
-    assert ((judge(output.images) == 2) & is_late(output.images)).float().mean() > 0.85
+    drawn = images(pipeline, [{"shape": "square", "light": "dim"}] * 60)
+    assert ((judge(drawn) == 2) & (drawn.flatten(1).topk(16).values.mean(1) < 0.85)).float().mean() > 0.9
+
+
+def test_the_confidence_is_low_for_a_combination_that_the_base_cannot_draw(base):
+    names = np.array(NAMES)[LABELS]
+    data = table(shape=names, spans=np.where(LABELS == 2, "no", "yes"))
+    pipeline = quiet(fit_gegm(base, data, label_column=["shape", "spans"], **QUICK))
+    possible, impossible = (pipeline([{"shape": "row", "spans": v}] * 30, generator=seeded()) for v in ("yes", "no"))
+    assert possible.confidence.mean() > 0.9 and impossible.confidence.mean() < 0.4
+
+
+def test_evaluate_reports_the_error_of_a_number(measured):
+    options = {"label_column": "place", "eta": [0, 1], "num_samples": 42, "progress": False}
+    exact, judged = (
+        evaluate(measured, table(place=PLACES), lambda x: x.flatten(1), measure, **options) for measure in (place, None)
+    )
+    for report in exact, judged:
+        unguided, guided = (run.scores.value_error.value for run in report.runs)
+        assert guided < 0.3 < 0.8 < unguided and "error in standard deviations" in report.table()
+    assert exact.judge_error is None and judged.judge_error.value < 0.1
