@@ -17,6 +17,7 @@ from .fitting.extend import add_classes as add_classes
 from .fitting.fit import fit_classifier as fit_classifier
 from .fitting.fit import fit_gegm as fit_gegm
 from .fitting.fit import fit_linear as fit_linear
+from .generating.generate import generate_dataset as generate_dataset
 from .guidance.base import Guidance as Guidance
 from .guidance.gradient import differentiate as differentiate
 from .labels.classes import Classes as Classes

@@ -27,18 +27,16 @@ PREVIEW_IMAGES = 20
 MODEL_ENDINGS = (INDEX, ".safetensors", ".bin", ".ckpt", ".pt", ".pth", ".onnx", ".gguf")
 
 
-@contextmanager
-def open_repository(
-    repo_id: str, private: bool | None, token: str | bool | None, create_pr: bool = False
-) -> Iterator[Repository]:
-    """Create it if need be, and check that the token can write to it and that it is as private as was asked."""
-    api = HfApi(token=token)
+def create_writable(
+    api: HfApi, repo_id: str, private: bool | None, create_pr: bool = False, repo_type: str = "model"
+) -> str:
+    """Create it if need be, and check that the token can write to it. Returns its full name."""
     try:
-        repo_id = api.create_repo(repo_id, private=private or None, exist_ok=True).repo_id
+        repo_id = api.create_repo(repo_id, private=private or None, repo_type=repo_type, exist_ok=True).repo_id
         # `create_repo` passes for any repository that can be read, which is enough for a pull request alone.
         if not create_pr:  # This is `auth_check(write=True)`, which clients before 1.5 lack.
-            url = f"{api.endpoint}/api/models/{repo_id}/auth-check/write"
-            hf_raise_for_status(get_session().get(url, headers=build_hf_headers(token=token)))
+            url = f"{api.endpoint}/api/{repo_type}s/{repo_id}/auth-check/write"
+            hf_raise_for_status(get_session().get(url, headers=build_hf_headers(token=api.token)))
     except HfHubHTTPError as error:
         if error.response.status_code not in (401, 403):
             raise
@@ -46,10 +44,24 @@ def open_repository(
             f"The token cannot write to {repo_id} (status {error.response.status_code}). Check the name, and log in "
             "with a write token of its owner's: `hf auth login`."
         ) from error
+    return repo_id
+
+
+def check_private(repo_id: str, wanted: bool | None, is_private: bool | None) -> None:
+    if wanted and not is_private:
+        raise ValueError(f"{repo_id} exists and is public. Make it private on the Hub, or choose another name.")
+
+
+@contextmanager
+def open_repository(
+    repo_id: str, private: bool | None, token: str | bool | None, create_pr: bool = False
+) -> Iterator[Repository]:
+    """A model's, once it is known to be writable and as private as was asked."""
+    api = HfApi(token=token)
+    repo_id = create_writable(api, repo_id, private, create_pr)
     with tempfile.TemporaryDirectory() as scratch:
         repository = Repository(api, repo_id, scratch)
-        if private and not repository.info.private:
-            raise ValueError(f"{repo_id} exists and is public. Make it private on the Hub, or choose another name.")
+        check_private(repo_id, private, repository.info.private)
         yield repository
 
 

@@ -1,0 +1,67 @@
+"""What decides a run's rows, so that it is resumed only by the same run."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from ..base.identity import weights_digest
+from ..base.modes import why_unreadable
+from ..pipelines.guided import GuidedPipeline
+from .options import CALL_OPTIONS, GenerateOptions
+from .plan import Plan
+
+SHOWN_CHARACTERS = 80
+DIGESTS = {"model": "the model is another", "dataset": "`dataset` is another"}
+
+
+def _plain(value: Any) -> Any:
+    """As JSON gives it back."""
+    return json.loads(json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item)))
+
+
+def model_digest(pipeline: GuidedPipeline) -> str:
+    """Of its parts' configs and weights, wherever they were loaded from."""
+    parts = {}
+    for name, part in pipeline.components.items():
+        config = {key: value for key, value in getattr(part, "config", {}).items() if not key.startswith("_")}
+        has_weights = isinstance(part, nn.Module) and not why_unreadable(part)
+        parts[name] = type(part).__name__, _plain(config), weights_digest(part) if has_weights else None
+    return hashlib.sha256(json.dumps([type(pipeline).__name__, parts], sort_keys=True).encode()).hexdigest()
+
+
+def describe_run(pipeline: GuidedPipeline, plan: Plan, options: GenerateOptions, data: str | None) -> dict[str, Any]:
+    """`data` is the digest of the data that it was given. The batch size and the processes change no row."""
+    method, steps = pipeline.check_call(options.method, options.num_inference_steps)
+    call = {name: getattr(options, name) for name in CALL_OPTIONS} | {"method": method, "num_inference_steps": steps}
+    return _plain(
+        {
+            "seed": options.seed,
+            **call,
+            "dtype": pipeline.base.precision,
+            "class_label": [name for name, count in zip(plan.names, plan.counts, strict=True) if count],
+            "num_images_per_label": [count for count in plan.counts if count],
+            "settings": pipeline.config["settings"],
+            "model": model_digest(pipeline),
+            "dataset": data,
+        }
+    )
+
+
+def _short(value: object) -> str:
+    return text if len(text := repr(value)) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..."
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    changed = [name for name in now if before.get(name) != now[name]]
+    if "dtype" in changed or "model" in changed:  # The first changes the weights, and the second the settings.
+        changed = [name for name in changed if name != "settings" and (name != "model" or "dtype" not in changed)]
+    found = []
+    for name in changed:
+        if name == "settings":
+            found += differences(before[name], now[name])
+        else:
+            found.append(DIGESTS.get(name) or f"`{name}` was {_short(before.get(name))} and is now {_short(now[name])}")
+    return found
