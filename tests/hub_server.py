@@ -98,6 +98,7 @@ class Handler(BaseHTTPRequestHandler):
         asked = json.loads(self.body)
         name = f"{asked['organization'] or USER}/{asked['name']}"
         self.authorize_write(name)
+        name = "datasets/" * (asked.get("type") == "dataset") + name
         status = 409 if name in self.server.repositories else 200
         private = asked.get("visibility") == "private" or bool(asked.get("private"))
         self.server.repositories.setdefault(name, Repository(private).commit({".gitattributes": b"\n"}))
@@ -141,7 +142,7 @@ class Handler(BaseHTTPRequestHandler):
     def preupload(self, **_):
         self.authorize()
         paths = [file["path"] for file in json.loads(self.body)["files"]]
-        modes = {path: "lfs" if path.endswith((".safetensors", ".png")) else "regular" for path in paths}
+        modes = {path: "lfs" if path.endswith((".safetensors", ".png", ".parquet")) else "regular" for path in paths}
         return 200, {"files": [{"path": p, "uploadMode": mode, "shouldIgnore": False} for p, mode in modes.items()]}
 
     def lfs_batch(self, **_):
@@ -173,7 +174,7 @@ class Handler(BaseHTTPRequestHandler):
             self.authorize_write(name)
             repository.commit(files)
         head = repository.head
-        return 200, {"commitUrl": f"{self.server.url}/{name}/commit/{head}", "commitOid": head} | {
+        return 200, {"commitUrl": f"{self.server.url}/{kind}{name}/commit/{head}", "commitOid": head} | {
             "pullRequestUrl": f"{self.server.url}/{name}/discussions/1"
         }
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from dataclasses import replace
 from typing import Any
 
 from ..generating.layout import check_destination, recorded_precision
@@ -21,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _names(classes: ClassNames, texts: list[str]) -> list[str]:
     """Each is a label of its own, whatever its attribute."""
-    plain = ClassNames(classes.names, classes.unfitted, null_id=classes.null_id)
-    return read_labels(plain, SampleOptions(class_label=texts))[0]
+    return read_labels(replace(classes, attributes=()), SampleOptions(class_label=texts))[0]
 
 
 def run(dataset: str | None, output_dir: str, dtype: str | None, **flags: Any) -> None:

@@ -18,7 +18,8 @@ TEMPLATE = """---
 # A generated data set
 
 A diffusion model generated all {total:,} rows, with diffusers-geoguide. None is a real observation. A row's `label` is
-the class that the model was asked for, and no person has checked it. {confidence}
+the class that the model was asked for, and no person has checked it.
+{confidence}
 
 ## Classes
 

@@ -43,7 +43,7 @@ def draw_rows(
     classes: list[str],
     start: int,
     options: GenerateOptions,
-    write: Callable[[pa.Table], None] | None,
+    write: Callable[[pa.Table], None],
 ) -> None:
     """The rows from `start` on. `classes` are the plan's names as the pipeline spells them.
 
@@ -64,7 +64,7 @@ def draw_rows(
         return Drawn(output.images, labels, seeds, output.confidence)
 
     def store(parts: list[Drawn]) -> None:
-        for part in parts if write else ():
+        for part in parts if state.is_main_process else ():
             write(to_table(part, plan.names))
 
     hidden = not (options.progress and state.is_main_process)

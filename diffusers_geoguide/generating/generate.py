@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from accelerate.utils import broadcast_object_list
 
 from ..data.sources import Source, source_name
@@ -82,7 +83,7 @@ def generate_dataset(
     with ExitStack() as held:
         run = _Run(guided, Path(output_dir).expanduser(), dataset, chosen)
         plan, classes, done = _on_main(lambda: run.open(held))
-        draw_rows(guided, plan, classes, done, chosen, run.shards.append if run.shards else None)
+        draw_rows(guided, plan, classes, done, chosen, run.write)
         return _on_main(run.close)
 
 
@@ -132,6 +133,7 @@ class _Run:
         self.pipeline, self.root, self.source, self.options = pipeline, root, source, options
         self.given: GivenData | None = None
         self.shards: folder.Shards | None = None
+        self.record: dict[str, Any] = {}
 
     def say(self, text: str) -> None:
         if self.options.progress:
@@ -140,7 +142,7 @@ class _Run:
     def _plan(self) -> tuple[Plan, list[str]]:
         options, classes = self.options, self.pipeline.classes
         counts = options.num_images_per_label
-        plan = counts and plan_counts(classes, options.class_label, counts)
+        plan = plan_counts(classes, options.class_label, counts) if counts else None
         if self.source is not None:
             self.given = GivenData(self.source, self.pipeline.image_shape, options, labelled=not counts)
             self.say(f"The data has {self.given.samples.describe()}")
@@ -176,16 +178,22 @@ class _Run:
             DatasetRepository(root, run, options)
         if is_done and finished and self._is_whole(finished, len(plan)):
             self.record = finished
+            folder.discard(root)
             self.say(f"{root} holds these {len(plan):,} rows already.")
             return plan, classes, len(plan)
-        if resumes and unfinished:
-            self.record = unfinished
-        else:
-            folder.begin(root, self.record)
-        self.shards = folder.Shards(root, len(plan), self.record["shard_rows"])
-        if self.shards.done:
-            self.say(f"Resuming after {self.shards.done:,} of {len(plan):,} rows, in {run['dtype']}.")
+        if not (resumes and unfinished):
+            return plan, classes, 0
+        self.record, self.shards = unfinished, folder.Shards(root, len(plan), unfinished["shard_rows"])
+        self.say(f"Resuming after {self.shards.done:,} of {len(plan):,} rows, in {run['dtype']}.")
         return plan, classes, self.shards.done
+
+    def write(self, table: pa.Table) -> None:
+        """A run is recorded with its first rows, so that one which the pipeline refuses leaves nothing to resume."""
+        if self.shards is None:
+            folder.begin(self.root, self.record)
+            total = sum(self.record["run"]["num_images_per_label"])
+            self.shards = folder.Shards(self.root, total, self.record["shard_rows"])
+        self.shards.append(table)
 
     def _is_whole(self, record: dict[str, Any], total: int) -> bool:
         count = math.ceil(total / record["shard_rows"])

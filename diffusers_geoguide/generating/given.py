@@ -34,7 +34,7 @@ class GivenData:
         """The class names, each row's id, and their column."""
         notes = notes_of(self.dataset)
         column = find_label_columns(self.dataset.features, self.options.label_column or notes.label_columns)[0]
-        return *read_labels(self.dataset, column, notes), column
+        return *read_labels(self.dataset, column, notes, self.options.label_type == ["class"]), column
 
     def _stored(self, shards: Iterable[Path]) -> Iterator[NDArray]:
         """The generated samples, read as the real ones were."""

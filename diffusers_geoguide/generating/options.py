@@ -26,7 +26,7 @@ class GenerateOptions(ModelOptions, DataOptions):
         nargs="+",
     )
     class_label: Converted[str | int | Sequence[str | int] | None, list[Any] | None] = option(
-        None, "class names or ids; by default all", nargs="+"
+        None, "class names or ids, or values such as contrast=0.3; by default all classes", nargs="+"
     )
     eta: float = option(1.0, "the strength of guidance, where 0 is none", float)
     num_inference_steps: int | None = _as_in_sample("num_inference_steps")
@@ -67,7 +67,9 @@ class GenerateOptions(ModelOptions, DataOptions):
                 )
             self.refuse([*own_fields(DataOptions), "push_copies"], "no `dataset` is given")
         elif self.num_images_per_label is not None:
-            self.refuse(["label_column"], "labels are read only to balance the data, and a count is given")
+            self.refuse(["label_column", "label_type"], "labels are read only to balance data, and a count is given")
+        elif "number" in (self.label_type or ()):
+            raise ValueError("`label_type` is 'number', and only classes can be balanced. Give `num_images_per_label`.")
 
     @property
     def call(self) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Which rows a data set has: each row's label and seed follow from its number alone."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, cycle, islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,26 +47,29 @@ def row_seeds(seed: int, rows: range) -> NDArray[np.int64]:
     return (seed * STRIDE % SEEDS + np.arange(rows.start, rows.stop)) % SEEDS
 
 
-def _chosen(classes: ClassNames, labels: Sequence[str | int]) -> list[str]:
-    names = [classes.names[classes.to_id(label)] for label in labels]
-    if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
+def _chosen(classes: ClassNames, labels: Sequence[Any]) -> list[str]:
+    """A number's value, such as `contrast=0.3`, is a label as it is spelt."""
+    names = [label if classes.number_in(label) else classes.names[classes.to_id(label)] for label in labels]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"`class_label` has {repeated[0]!r} twice. Name each class once.")
     return names
 
 
 def _usual(classes: ClassNames) -> list[str]:
-    """With several attributes, the combinations of their values if those were fitted: they label a row fully."""
-    if len(classes.attributes) > 2 and classes.attributes[-1] == "+".join(classes.attributes[:-1]):
-        return [name for name in classes.available if name.startswith(f"{classes.attributes[-1]}=")]
-    return classes.available
+    """The combinations of several attributes if those were fitted, or else the classes, or else a number's bands."""
+    named = [name for name in classes.attributes if name not in classes.numbers]
+    if len(named) > 2 and named[-1] == "+".join(named[:-1]):
+        return [name for name in classes.available if name.startswith(f"{named[-1]}=")]
+    return [name for name in classes.available if not classes.number_in(name)] or classes.available
 
 
-def plan_counts(classes: ClassNames, labels: Sequence[str | int] | None, counts: Sequence[int]) -> Plan:
-    """There is one count for all of `labels`, or one for each."""
+def plan_counts(classes: ClassNames, labels: Sequence[Any] | None, counts: Sequence[int]) -> Plan:
+    """There is one count for all of `labels`, or one for each. The pipeline's classes keep their order."""
     chosen = _chosen(classes, labels) if labels else _usual(classes)
-    asked = dict(zip(chosen, [*counts] * len(chosen), strict=False))
+    asked = dict(zip(chosen, cycle(counts)))
     check_request("num_images_per_label", *((counts[0], len(chosen)) if len(counts) == 1 else (sum(counts),)))
-    names = [name for index, name in enumerate(classes.names) if index != classes.null_id]
+    own = (name for index, name in enumerate(classes.names[: classes.num_classes]) if index != classes.null_id)
+    names = list(dict.fromkeys([*own, *chosen]))
     return Plan(names, [asked.get(name, 0) for name in names])
 
 
@@ -74,7 +79,7 @@ def as_classes(classes: ClassNames, names: Sequence[str], column: str | None) ->
 
 
 def plan_balance(
-    classes: ClassNames, labels: Sequence[str | int] | None, names: list[str], ids: NDArray[np.int64], column: str
+    classes: ClassNames, labels: Sequence[Any] | None, names: list[str], ids: NDArray[np.int64], column: str
 ) -> Plan:
     """What each class of `ids` lacks of the largest. The data's own names and ids are kept, so that the two join."""
     held, known = np.bincount(ids[ids >= 0], minlength=len(names)), as_classes(classes, names, column)

@@ -15,6 +15,8 @@ from .plan import Plan
 
 SHOWN_CHARACTERS = 80
 DIGESTS = {"model": "the model is another", "dataset": "`dataset` is another"}
+# What differs only because the first does is not worth naming.
+EFFECTS = {"dtype": ["model"], "model": ["settings", "class_names"], "class_label": ["class_names"]}
 
 
 def _plain(value: Any) -> Any:
@@ -43,6 +45,7 @@ def describe_run(pipeline: GuidedPipeline, plan: Plan, options: GenerateOptions,
             "dtype": pipeline.base.precision,
             "class_label": [name for name, count in zip(plan.names, plan.counts, strict=True) if count],
             "num_images_per_label": [count for count in plan.counts if count],
+            "class_names": plan.names,
             "settings": pipeline.config["settings"],
             "model": model_digest(pipeline),
             "dataset": data,
@@ -56,10 +59,9 @@ def _short(value: object) -> str:
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     changed = [name for name in now if before.get(name) != now[name]]
-    if "dtype" in changed or "model" in changed:  # The first changes the weights, and the second the settings.
-        changed = [name for name in changed if name != "settings" and (name != "model" or "dtype" not in changed)]
+    following = {effect for name in changed for effect in EFFECTS.get(name, ())}
     found = []
-    for name in changed:
+    for name in (name for name in changed if name not in following):
         if name == "settings":
             found += differences(before[name], now[name])
         else:
