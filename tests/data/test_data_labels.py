@@ -36,7 +36,7 @@ def test_unlabelled_rows_are_counted_and_never_a_class(labels, expected):
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [([0.5, 1.5], "one name or whole number"), ([[0], [1]], "one name or whole number"), (["a", "a"], "two classes")],
+    [([0.5, 1.5], "measurements"), ([[0], [1]], "one name or number"), (["a", "a"], "two classes")],
 )
 def test_columns_that_are_not_classes_are_refused(labels, message):
     with pytest.raises(ValueError, match=message):

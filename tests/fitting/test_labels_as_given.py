@@ -125,7 +125,8 @@ def test_the_units_of_a_number_change_no_image(base):
 def tinted(labels, is_dim, seed):
     """Bars at one of two ends of the brightness that the base draws."""
     shapes = TEMPLATES[labels, torch.randint(5, labels.shape, generator=seeded(seed))]
-    return (shapes + 1) * torch.where(is_dim, 0.72, 0.98)[:, None, None, None] - 1
+    light = torch.where(is_dim, 0.7, 0.92) + 0.08 * torch.rand(len(labels), generator=seeded(seed + 1))
+    return (shapes + 1) * light[:, None, None, None] - 1
 
 
 def test_a_combination_that_the_labels_never_show_is_drawn(base):
