@@ -135,6 +135,8 @@ class EditOptions(SampleOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_pixel_range(self.pixel_range)
+        if not self.class_label:
+            self.refuse(["negative_label"], "there is no `class_label`")
         if not (self.class_label or self.mask_image or self.strength is not None):
             raise ValueError("Say what to do, with --class_label, --strength or --mask_image.")
 

@@ -17,6 +17,8 @@ def read_labels(classes: ClassNames, options: SampleOptions) -> tuple[list[Any],
         is_id = text.isdecimal() and not any(name.isdecimal() for name in classes.names)
         return classes.names[classes.to_id(int(text) if is_id else text)]
 
+    if options.negative_label and not options.class_label and len(classes.names) > 1:
+        raise ValueError("There is no `class_label`, and only a lone concept can be avoided without one. Name a class.")
     names = [to_name(text) for text in options.class_label or ()]
     labels: list[Any] = names if options.blend is None else [dict(zip(names, options.blend, strict=True))]
     if classes.attributes and options.blend is None:  # Each combination of one value for each attribute.

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from datasets import Dataset
+from datasets import Dataset, IterableDataset, IterableDatasetDict
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -221,16 +221,24 @@ def load_labelled_images(
     )
 
 
+def _classes_in(dataset: Dataset, column: str) -> list[str]:
+    try:
+        names, ids = read_labels(dataset, column, Notes(), are_classes=True)
+    except ValueError:
+        return []
+    return [names[index] for index in np.unique(ids[ids != UNLABELLED])]
+
+
 def load_concept(source: Source, shape: Sequence[int], options: DataOptions, name: str, limit: int) -> LabelledImages:
     """All the pictures of `source`, as one class."""
+    if options.streaming or isinstance(source, IterableDataset | IterableDatasetDict):  # It would drop any labels.
+        raise ValueError("A concept is not read from a stream. Give a folder or a `Dataset` of its pictures alone.")
     dataset, column = open_samples(source, replace(options, label_column=None), limit)
     for label in dataset.features.keys() & LABEL_COLUMNS:
-        names, ids = read_labels(dataset, label, Notes(), are_classes=True)
-        present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]
-        if len(present) > 1 and respell([name], present)[0] in present:
+        if len(present := _classes_in(dataset, label)) > 1 and respell([name], present)[0] in present:
             raise ValueError(
-                f"A concept takes every picture for {name!r}, and these are labelled {some(present)}. Give only "
-                "its own pictures, or leave `concept` out to fit all the classes."
+                f"A concept takes every picture for {name!r}, and these are labelled {some(present)}. Give only its "
+                "own pictures, or leave `concept` out to fit all the classes."
             )
     images = load_samples(dataset, column, shape, limit, options)
     return LabelledImages(**vars(images), labels=torch.zeros(len(images), dtype=torch.long), class_names=[name])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from ..labels.numbers import DECIMALS, Number
+from ..models.subspaces import MIN_CLASS_IMAGES
 from ..pictures.notes import Notes, some
 from .labels import MAYBE_MISSING, NUMBER, UNLABELLED, WHOLE, is_measurement, label_text
 from .words import words
@@ -17,7 +18,8 @@ from .words import words
 MAX_BANDS, IMAGES_PER_BAND = 7, 15
 # More whole numbers than this may be measurements, unless they count from 0 or 1 under a name that says they are ids.
 MANY = 20
-ID_WORDS = {"label", "labels", "class", "classes", "category", "target", "id", "y"}
+ID_WORDS = {"label", "labels", "class", "classes", "category", "target", "id", "y", "type", "kind", "group", "cluster"}
+ID_WORDS |= {"breed", "species", "genus", "person", "identity", "letter", "character", "style", "artist"}
 
 
 def texts_of(dataset: Dataset, column: str) -> list[str | None]:
@@ -93,6 +95,10 @@ def into_bands(values: NDArray[np.float64], column: str) -> tuple[Number, NDArra
     number = Number(float(known.min()), float(known.max()), float(known.mean()), float(known.std()), ())
     count = min(max(len(known) // IMAGES_PER_BAND, 2), MAX_BANDS)
     bands = np.unique((rankdata(known) - 0.5) * count // len(known), return_inverse=True)[1]
+    is_large = np.bincount(bands) >= MIN_CLASS_IMAGES  # Ties can leave a band too small. It joins the one below.
+    bands = (is_large.cumsum() - 1).clip(0)[bands]
+    if not bands.any():
+        raise ValueError(f"Column {column!r} has too few images with different values to learn from. Add some.")
     ids = np.full(len(values), UNLABELLED)
     ids[is_known] = bands
     return replace(number, centres=(np.bincount(bands, known) / np.bincount(bands)).tolist()), ids

@@ -131,7 +131,8 @@ def _has_labels(dataset: Dataset, options: DataOptions, class_names: Sequence[st
     """Whether any row has a label, and one of `class_names` if those are given."""
     if not (column := _label_column(dataset, options)):
         return False
-    if not class_names and any(map(is_fraction, texts_of(dataset, column))):
+    texts = [] if class_names else texts_of(dataset, column)
+    if any(texts if "number" in (options.label_type or ()) else map(is_fraction, texts)):
         return True
     names, ids = read_labels(dataset, column, notes_of(dataset), are_classes=True)
     present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]

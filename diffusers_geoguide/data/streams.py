@@ -73,7 +73,7 @@ def spool(
 
     def text(row: dict, name: str) -> str | None:
         found = None if name in typed and row[name] == -1 else label_text(row[name], name)
-        if is_fraction(found):
+        if is_fraction(found) and not class_names and options.label_types(labels.index(name))[0] != "class":
             measured.add(name)
         if name in measured:
             return found and MEASURED

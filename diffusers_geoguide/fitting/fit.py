@@ -185,20 +185,17 @@ def _tune(
     count = usual if options.num_trials is None else options.num_trials
     real = held_out if is_held_out else training.subset(training.labels < len(pipeline.classes.names))
     real = real.subset(real.balanced_indices(affordable(real.shape, *CHECKED), generator).unique())
-    if real.numbers:
-        assert isinstance(pipeline, GeGMPipeline)
-        settings, own = tune_with_numbers(pipeline, real, count, generator, options.progress)
-        return {pipeline.methods[0]: settings}, own and Verdict(pipeline.classes, own, is_held_out, False)
     unseen = fit_subspaces(training, options.rank, run.device, generator) if is_held_out else pipeline.subspaces
     linear = LinearGuidancePipeline.from_pipe(pipeline)
-    is_linear = type(pipeline) is LinearGuidancePipeline
-    work = [(linear, linear.from_pipe(linear, subspaces=unseen), count if is_linear else count // 3)]
-    if not is_linear and pipeline.settings.method == pipeline.methods[0]:
-        work.append((pipeline, pipeline, count))
-    tuned = {one.methods[0]: tune(one, other, real, n, generator, options.progress) for one, other, n in work}
-    own = tuned.get(pipeline.methods[0])
-    verdict = None if own is None else Verdict(pipeline.classes, own, is_held_out, is_linear)
-    return {name: part.settings for name, part in tuned.items()}, verdict
+    is_linear, common = type(pipeline) is LinearGuidancePipeline, (generator, options.progress)
+    plain = tune(linear, linear.from_pipe(linear, subspaces=unseen), real, count // (1 if is_linear else 3), *common)
+    tuned, own = {linear.methods[0]: plain.settings}, plain if is_linear else None
+    if isinstance(pipeline, GeGMPipeline) and real.numbers:
+        tuned[pipeline.methods[0]], own = tune_with_numbers(pipeline, real, count, *common)
+    elif not is_linear and pipeline.settings.method == pipeline.methods[0]:
+        own = tune(pipeline, pipeline, real, count, *common)
+        tuned[pipeline.methods[0]] = own.settings
+    return tuned, own and Verdict(pipeline.classes, own, is_held_out, is_linear)
 
 
 @torch.inference_mode(False)

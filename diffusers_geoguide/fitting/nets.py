@@ -220,7 +220,7 @@ class NetFit:
         # Under equation 17 a sample belongs to the class whose `F` is nearest zero.
         scores = -outputs.abs() if self.options.objective == "equation_17" else outputs
         scores = scores.masked_fill(~self.rivals[draws.labels], -torch.inf)
-        right = scores[:, : self.classes].argmax(1).cpu() == draws.labels
+        right = scores[:, : max(self.classes, 2)].argmax(1).cpu() == draws.labels
         bands = draws.sigmas.argsort().split(math.ceil(len(draws) / NOISE_BANDS))
         return [
             {

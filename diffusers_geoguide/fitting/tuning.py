@@ -134,7 +134,8 @@ def tune(
     goal = max(DOUBT, SHARE_OF_REAL * (1 - float(real.weights @ real.confidence(temperature))))
 
     classes = torch.tensor([*map(pipeline.classes.to_id, pipeline.classes.available)])
-    classes = classes[classes < pipeline.classes.num_classes]
+    if not isinstance(pipeline, LinearGuidancePipeline):  # Only that guides to a number's bands as it does to classes.
+        classes = classes[classes < pipeline.classes.num_classes]
     # In pairs, so that a spread shows however many classes there are.
     count += -count % (2 * ROUNDS)
     labels = classes[torch.randperm(len(classes), generator=generator)][torch.arange(count) // 2 % len(classes)]

@@ -24,6 +24,8 @@ def _by_class(reading: Reading, values: Tensor) -> dict[int, float]:
 
 def _told(real: Reading, classes: Classes) -> Tensor:
     """Whether each image's class leads the others of its attribute."""
+    if len(classes.names) == 1:  # A concept has only the background to lead.
+        return real.logits.argmax(1) == real.labels
     rivals = classes.rivals()[real.labels]
     return real.logits[:, : len(classes.names)].masked_fill(~rivals, -torch.inf).argmax(1) == real.labels
 

@@ -22,6 +22,11 @@ def is_exported(pipeline: Any) -> bool:
     return type(pipeline).__module__.startswith(f"{PACKAGE}.")
 
 
+def _example(classes: Any) -> Any:
+    number = classes.number_in(first := classes.available[0])
+    return {number.name: float(first.partition("=")[2])} if number else first
+
+
 def _usage(pipeline: Any, index: Mapping[str, Any], base: Mapping[str, Any], files: Collection[str]) -> dict[str, str]:
     saved = {*variants(files).values()}
     where = LOCATION if None in saved or not saved else f"{LOCATION}, variant={min(map(str, saved))!r}"
@@ -34,7 +39,7 @@ def _usage(pipeline: Any, index: Mapping[str, Any], base: Mapping[str, Any], fil
         lines = [f"# Define or import {name} first.", f"pipe = {name}.from_pretrained({where}{unet})"]
     if hasattr(pipeline, "loss"):
         lines.append("pipe.loss = lambda samples, class_ids: samples.flatten(1).mean(1)  # your own loss goes here")
-    call = f"{pipeline.classes.available[0]!r}, eta=1.0" if hasattr(pipeline, "classes") else "1"
+    call = f"{_example(pipeline.classes)!r}, eta=1.0" if hasattr(pipeline, "classes") else "1"
     plain = where if TRAINED in index else f'{where}, custom_pipeline="pipeline", trust_remote_code=True'
     return {
         "snippet": "\n".join([*lines, f"sample = pipe({call}).images[0]"]),
@@ -56,18 +61,21 @@ def _origin(pipeline: Any, index: Mapping[str, Any], base: Mapping[str, Any], da
 
 def _guidance(pipeline: Any) -> dict[str, str]:
     classes, subspaces = pipeline.classes, getattr(pipeline, "subspaces", None)
-    ids = [index for index in range(len(classes.names)) if index not in classes.unfitted]
+    ids = [index for index in range(classes.num_classes) if index not in classes.unfitted]
     rows = [
         (index, as_text(classes.names[index]), subspaces.config.class_counts[index] if subspaces else "")
         for index in ids[:LISTED_CLASSES]
     ]
     more = f"\n`pipe.class_names` lists all {len(ids)}." if len(ids) > LISTED_CLASSES else ""
+    tables = [markdown_table(["id", "name", "images fitted on"], rows) + more] * bool(rows)
+    ranges = [(as_text(name), f"{low:.6g}", f"{high:.6g}") for name, (low, high) in classes.ranges.items()]
+    tables += [markdown_table(["number", "from", "to"], ranges)] * bool(ranges)
     values = {name: getattr(pipeline.settings, name) for name in pipeline.setting_names}
     if values.get("calibration"):
         values["calibration"] = f"for {as_text(', '.join(values['calibration']))} steps"
     settings = [(name, f"{value:.3g}" if isinstance(value, float) else value) for name, value in values.items()]
     return {
-        "classes": markdown_table(["id", "name", "images fitted on"], rows) + more,
+        "classes": "\n".join(tables),
         "settings": markdown_table(["setting", "value"], settings),
     }
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..checks import check_number, to_builtin
 from .names import ClassNames, combination_name
+from .numbers import Value
 from .target import Target
 
 Label = int | str | np.integer | Tensor
@@ -41,7 +42,7 @@ class Classes(ClassNames):
         """Each class of a label, with its weight."""
         for key, value in label.items() if isinstance(label, Mapping) else [(label, 1.0)]:
             if isinstance(label, Mapping) and isinstance(key, str) and key in self.numbers:
-                yield f"{key}={self.numbers[key].read(key, value)!r}", 1.0
+                yield Value(key, self.numbers[key].read(key, value)), 1.0
             elif isinstance(label, Mapping) and isinstance(key, str) and key in self.attributes:
                 blend = value if isinstance(value, Mapping) else {to_builtin(value): 1.0}
                 yield from ((f"{key}={name}", weight) for name, weight in blend.items())
@@ -54,13 +55,13 @@ class Classes(ClassNames):
         values: defaultdict[str, float] = defaultdict(float)
         totals: defaultdict[str, float] = defaultdict(float)
         for name, weight in self._entries(label):
-            found = self.number_in(name) or self.to_id(name)
+            found = name if isinstance(name, Value) else self.number_in(name) or self.to_id(name)
             check_number(f"class_label[{name!r}]", weight)
             if isinstance(found, int):
                 weights[found] += float(weight)
             else:
-                values[found[0]] += float(weight) * found[1]
-            totals[self.attribute_of(found) if isinstance(found, int) else found[0]] += float(weight)
+                values[found.name] += float(weight) * found.value
+            totals[self.attribute_of(found) if isinstance(found, int) else found.name] += float(weight)
         if not any(totals.values()):
             raise self._error(f"The blend {label!r} gives no class any weight")
         shares = {index: weight / totals[self.attribute_of(index)] for index, weight in weights.items() if weight}

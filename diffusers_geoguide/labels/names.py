@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ..checks import to_builtin
-from .numbers import Number
+from .numbers import Number, Value
 
 
 def combination_name(names: Sequence[str]) -> str:
@@ -51,10 +51,10 @@ class ClassNames:
         """The ids after these are bands of numbers."""
         return len(self.names) - sum(len(number.centres) for number in self.numbers.values())
 
-    def number_in(self, label: Any) -> tuple[str, float] | None:
+    def number_in(self, label: Any) -> Value | None:
         """The number and the value that a label such as `"contrast=0.3"` asks for, if it is one."""
         name, _, value = label.partition("=") if isinstance(label, str) else ("", "", "")
-        return (name, self.numbers[name].read(name, value)) if name in self.numbers else None
+        return Value(name, self.numbers[name].read(name, value)) if name in self.numbers else None
 
     def is_combination(self, attribute: str) -> bool:
         return attribute == "+".join(name for name in self.attributes if name not in (attribute, *self.numbers))

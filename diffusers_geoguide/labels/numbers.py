@@ -5,13 +5,18 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..checks import to_builtin
 
 # A value may lie this share of the fitted range beyond either end.
 OVERHANG = 0.1
 DECIMALS = 4  # of a standardized value, so that a label's units leave no trace in rounding
+
+
+class Value(NamedTuple):
+    name: str
+    value: float
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,9 @@ class GeGMPipeline(EditingPipeline):
     def _number_term(self, values: Tensor, gain: float, apart: bool) -> Guidance:
         net, settings = self.manifold_net, self.settings
         potential = net_potential(net, self.base, lambda out: misfit(*net.split(out)[1:], values), apart=apart)
-        return Interval(ToValue(potential, gain * settings.number_weight, min(gain, 1)), 0.5 * settings.check_sigma)
+        return Interval(
+            ToValue(potential, gain * settings.number_weight, min(gain, 1)), (settings.check_sigma or 0) / 2
+        )
 
     def guidance_terms(self, target: Target, gain: float) -> list[Guidance]:
         terms, classes = linear_terms(self.subspaces, target, gain, self.settings), target.without_numbers()
