@@ -65,6 +65,15 @@ class LabelledImages(Samples):
     def subset(self, chosen: Tensor) -> Self:
         return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])
 
+    def all_labels(self, indices: Tensor) -> Tensor:
+        """Those of the images at `indices`, `[indices, attributes]`, with `UNLABELLED` where one lacks a label."""
+        if len(self.attributes) < 2:
+            return self.labels[indices, None]
+        owners = torch.nn.functional.pad(self.classes.members().int().argmax(0), (0, 1))
+        table = torch.full((len(self.store), len(self.attributes)), UNLABELLED)
+        table[self.rows, owners[self.labels]] = self.labels
+        return table[self.rows[indices]]
+
     def joined(self, more: Samples, labels: Tensor) -> Self:
         parts = chain(self.store.batches(), more.store.batches())
         store = Store((len(self.store) + len(more.store), *self.shape), self.store.dtype, parts)

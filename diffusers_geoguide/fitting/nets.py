@@ -138,41 +138,48 @@ class NetFit:
 
     def _plan_head(self, images: LabelledImages) -> tuple[Draws, Draws, Tensor]:
         """Each chosen image at the check's level; draws of them at the guided levels; and the place of each draw's."""
-        classes, attributes = len(images.class_names), len(images.attributes) or 1
-        usual = CONCEPT_DRAWS if images.is_concept else max(MIN_DRAWS * attributes, DRAWS_PER_CLASS * classes)
+        usual = CONCEPT_DRAWS if images.is_concept else max(MIN_DRAWS, DRAWS_PER_CLASS * len(images.class_names))
         count = self.options.num_draws or usual
         chosen, places = images.balanced_indices(count // 2, self.generator).unique(return_inverse=True)
         places = places[torch.arange(count - len(chosen)) % len(places)]
         return self._plan(images, chosen, CHECK_LEVEL * self.scales.detail), self._plan(images, chosen[places]), places
+
+    def _kinds(self, table: Tensor, features: Tensor, sigmas: Tensor, most: int) -> Tensor:
+        """The labels in `table`, of the images whose clear draws begin `features`, as the numbers of their kinds."""
+        table = table.to(self.device)
+        rows, labels = (table >= 0).nonzero()[:, 0], table[table >= 0]
+        kinds = find_kinds(features[rows], labels.cpu(), most).to(self.device)
+        if self.earlier is not None:  # Its classes have their kinds already.
+            with torch.no_grad():
+                logits = self.earlier(features[rows], sigmas[rows], None).unflatten(1, (-1, most))
+            kinds = torch.where(self.known[labels], logits[torch.arange(len(labels)), labels].argmax(1), kinds)
+        return table.masked_scatter(table >= 0, broadcast(labels * most + kinds))
 
     def _fit_head(self, images: LabelledImages, net: ManifoldNet | None) -> ManifoldNet:
         clear, noisy, places = self._plan_head(images)
         grid = self._choose_grid(clear) if net is None else net.config.grid
         features = torch.cat([self._features(draws, grid) for draws in (clear, noisy)])
         sigmas = torch.cat([clear.sigmas, noisy.sigmas]).to(self.device)
+        table = images.all_labels(clear.indices)
         if net is None:
-            most = count_kinds(int(clear.labels.bincount()[: self.classes].max()))
+            most = count_kinds(int((table[table >= 0].bincount()[: self.classes]).max()))
             shape = features.shape[1], len(images.class_names)
             own: dict[str, Any] = {"num_kinds": most, "num_numbers": len(images.numbers)}
             own["input_dropout"] = CONCEPT_DROPOUT if images.is_concept else None
             net = FeatureManifoldNet(self.taps, *shape, self.scales.noise, grid, **own).to(self.device)
             net.feature_mean.copy_(features.mean(0))
             net.feature_std.copy_(features.std(0) + 1e-4)
-        most = net.config.num_kinds
-        kinds = find_kinds(features[: len(clear)], clear.labels, most).to(self.device)
-        labels = clear.labels.to(self.device)
-        if self.earlier is not None:  # Its classes have their kinds already.
-            with torch.no_grad():
-                logits = self.earlier(features[: len(clear)], sigmas[: len(clear)], None).unflatten(1, (-1, most))
-            kinds = torch.where(self.known[labels], logits[torch.arange(len(labels)), labels].argmax(1), kinds)
-        # Both halves hold the classes in equal shares, however few images a class has.
-        rows = torch.cat([places, len(clear) + torch.arange(len(noisy))]).to(self.device)
-        labels = broadcast(labels * most + kinds)[places.repeat(2)]
-        stored = images.rows[clear.indices[places.repeat(2)]].to(self.device)
+        most, origins = net.config.num_kinds, torch.cat([torch.arange(len(clear)), places])
+        table = self._kinds(table, features, sigmas, most)[origins.to(self.device)]
+        # A draw teaches every label of its image. The clear and the noisy ones each hold the classes in equal shares.
+        rows, labels = (table >= 0).nonzero()[:, 0], table[table >= 0]
+        groups = labels // most * 2 + (rows >= len(clear))
+        weights, stored = 1 / groups.bincount()[groups], images.rows[clear.indices[origins]].to(self.device)
 
         def batch_loss(model: Model, stretch: slice) -> Tensor:
-            batch = torch.randint(len(rows), (stretch.stop - stretch.start,), device=self.device)
-            return self._loss(model, net, features[rows[batch]], sigmas[rows[batch]], labels[batch], stored[batch])
+            batch = torch.multinomial(weights, stretch.stop - stretch.start, replacement=True)
+            drawn = rows[batch]
+            return self._loss(model, net, features[drawn], sigmas[drawn], labels[batch], stored[drawn])
 
         train(net, batch_loss, self.run, self.preview)
         return net
