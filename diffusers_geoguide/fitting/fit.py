@@ -181,7 +181,7 @@ def _tune(
 ) -> tuple[dict[str, Any], Verdict | None]:
     """Settings by method, for the pipeline and for the linear guidance that any fit holds, and the former's verdict."""
     options, is_held_out = run.options, bool(len(held_out))
-    usual = affordable(training.shape, *TRIALS) // (2 if training.is_concept else 1)
+    usual = affordable(training.shape, *TRIALS) // (4 if training.is_concept else 1)
     count = usual if options.num_trials is None else options.num_trials
     real = held_out if is_held_out else training.subset(training.labels < len(pipeline.classes.names))
     real = real.subset(real.balanced_indices(affordable(real.shape, *CHECKED), generator).unique())
