@@ -1,0 +1,1 @@
+"""A web page to try guidance in. Only `page` needs Gradio."""
