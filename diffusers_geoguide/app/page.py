@@ -20,7 +20,7 @@ from .uploads import read_upload, to_canvas
 CHANGE, REPAINT = "Change its class", "Repaint a part"
 UPLOAD_HINT = "Upload a picture to see it before and after."
 MAX_WAITING, MAX_UPLOAD, UPLOAD_SECONDS = 16, "25mb", 3600
-FONTS = gr.themes.LocalFont("IBM Plex Sans", weights=(400, 600, 700)), "sans-serif"  # Gradio serves it itself.
+FONTS = gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700)), "sans-serif"  # Gradio serves it itself.
 PLAIN_ERRORS = ValueError, OSError, FloatingPointError, torch.OutOfMemoryError
 
 Values = Mapping[Any, Any]  # by component

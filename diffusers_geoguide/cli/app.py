@@ -23,10 +23,11 @@ def setup_code(pipeline: Any, folder: str | None, example: str, dtype: str | Non
     function = "load_example" if folder is None else "load_pipeline"
     arguments = [repr(folder or example), *(f"{name}={value!r}" for name, value in loading.items() if value)]
     arguments += [f"dtype=torch.{dtype}"] if dtype else []
+    is_quickened = dtype is None and pipeline.base.precision == "bfloat16"
     return (
         f"import torch\nfrom diffusers_geoguide import {function}\n\n"
         f"pipe = {function}({', '.join(arguments)}).to({str(pipeline.device)!r})\n"
-        f"pipe.unet.to({pipeline.unet.dtype}, memory_format=torch.channels_last)"
+        f"pipe.unet{'.bfloat16()' if is_quickened else ''}.to(memory_format=torch.channels_last)"
     )
 
 

@@ -24,6 +24,7 @@ from diffusers_geoguide.app import uploads
 from diffusers_geoguide.app.actions import Actions, Request
 from diffusers_geoguide.app.choices import offered
 from diffusers_geoguide.app.page import CHANGE, REPAINT, build, serving
+from diffusers_geoguide.base import frozen
 from diffusers_geoguide.cli import app, main
 
 TESTS = Path(__file__).parents[1]
@@ -115,6 +116,18 @@ def test_the_python_repeats_the_images_and_their_confidence(actions, picture, tm
         assert [*map(float, re.findall(r"confidence ([\d.]+)%", html))] == pytest.approx(
             100 * scope["images"], abs=0.11
         )
+
+
+@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+def test_the_python_keeps_the_precision_that_the_command_chose(folder, monkeypatch, dtype):
+    monkeypatch.setattr(frozen, "LARGE_NETWORK", 0)
+    monkeypatch.setattr(frozen, "has_bfloat16", lambda _: True)
+    loading = {"folder": str(folder), "example": "cifar10", "dtype": dtype}
+    pipeline = app.load(**loading)
+    html, code = Actions(pipeline, app.setup_code(pipeline, **loading)).sample(Request(ROW), 2)
+    exec(code, scope := {})
+    assert scope["pipe"].base.precision == "bfloat16"
+    assert np.array_equal(shown(html), np.stack(scope["images"]))
 
 
 def test_a_sweep_takes_one_seed_from_unguided_to_each_class(actions):
@@ -274,3 +287,14 @@ def test_the_command_refuses_before_it_loads(monkeypatch, arguments, message):
     monkeypatch.setattr(app, "load", lambda **_: pytest.fail("It began to load."))
     with pytest.raises(SystemExit, match=message):
         main(["app", *shlex.split(arguments)])
+
+
+def test_the_manuals_commands_and_space_start_the_app(monkeypatch):
+    """They never return, so the test of the manual leaves them to this one."""
+    started = []
+    monkeypatch.setattr(app, "run", lambda **flags: started.append((flags["model"], flags["server_name"])))
+    page = (TESTS.parent / "docs" / "app.md").read_text()
+    for command in re.findall(r"^geoguide (.*)", page, re.MULTILINE):
+        main(shlex.split(command, comments=True))
+    exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], {})
+    assert started == [(None, "127.0.0.1"), ("my-folder", "127.0.0.1"), ("my-name/my-model", "0.0.0.0")]
