@@ -46,5 +46,5 @@ def describe(label: Label) -> str:
     if isinstance(label, str):
         return label
     return ", ".join(
-        f"{name} {value}" if isinstance(value, str) else f"{name} {value:g}" for name, value in label.items()
+        f"{name} {value}" if isinstance(value, str) else f"{name} {value:.12g}" for name, value in label.items()
     )

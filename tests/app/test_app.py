@@ -14,18 +14,20 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+from datasets import Dataset
 from gradio_client import Client, handle_file
 from PIL import Image, ImageDraw
 from torch import tensor
 from toys import NAMES, bars_dataset, gaussian_base, judge
 
-from diffusers_geoguide import fit_linear, load_pipeline
+from diffusers_geoguide import fit_gegm, fit_linear, load_pipeline
 from diffusers_geoguide.app import uploads
 from diffusers_geoguide.app.actions import Actions, Request
 from diffusers_geoguide.app.choices import offered
 from diffusers_geoguide.app.page import CHANGE, REPAINT, build, serving
 from diffusers_geoguide.base import frozen
 from diffusers_geoguide.cli import app, main
+from diffusers_geoguide.sampling.generation import image_generator
 
 TESTS = Path(__file__).parents[1]
 ROW, BOTH = {"": ["row"]}, {"": ["row", "column"]}
@@ -214,6 +216,48 @@ def test_class_names_stay_text(base):
     assert scope["labels"] == names
 
 
+@pytest.mark.filterwarnings("ignore:.*better than")
+def test_attributes_get_menus_and_a_number_gets_a_slider(base):
+    data = bars_dataset((40, 40, 40))
+    data = data.add_column("tone", ["pale", "dark"] * 60).add_column("size", np.linspace(0.1234, 7.6543, 120).tolist())
+    pipeline = fit_gegm(
+        base,
+        data,
+        label_column=["label", "tone", "size"],
+        max_train_steps=2,
+        num_draws=100,
+        num_background=0,
+        num_trials=0,
+        progress=False,
+    )
+    assert "label+tone" in pipeline.classes.attributes
+    page = build(Actions(pipeline, "import torch"), "")
+    controls = {getattr(part, "label", None): part for part in page.blocks.values()}
+    assert [name for name, part in controls.items() if isinstance(part, gradio.Dropdown)] == ["label", "tone"]
+    assert (controls["size"].minimum, controls["size"].maximum) == (0.13, 7.65)
+
+    def labels(*values):
+        exec(client.predict(*values, 1, "0", 1, api_name="/draw")[1], scope := {"pipe": pipeline})
+        return scope["labels"]
+
+    with serving(page, "127.0.0.1", None) as url:
+        client = Client(url, verbose=False, analytics_enabled=False)
+        assert labels(["row", "square"], ["dark"], True, 2.5) == [
+            {"label": name, "tone": "dark", "size": 2.5} for name in ("row", "square")
+        ]
+        assert labels([], ["pale"], False, 2.5) == [{"tone": "pale"}]
+        assert labels([], [], True, 7.65) == [{"size": 7.65}]
+
+
+def test_a_concept_is_its_one_class(base):
+    pipeline = fit_linear(
+        base, bars_dataset((30, 0, 0)).remove_columns("label"), concept="row", num_trials=0, progress=False
+    )
+    assert offered(pipeline.classes) == ROW
+    drawn = pipeline("row", generator=image_generator(0, 0)).images
+    assert np.array_equal(shown(Actions(pipeline, "").sample(Request(ROW), 1).html), np.stack(drawn))
+
+
 def test_a_classifier_free_model_has_no_confidence_null_class_or_edits():
     actions = Actions(load_pipeline(TESTS / "saved" / "format-2" / "classifier-free"), "")
     chosen = offered(actions.pipeline.classes)
@@ -222,10 +266,11 @@ def test_a_classifier_free_model_has_no_confidence_null_class_or_edits():
     assert "edit" not in [function.api_name for function in build(actions, "").fns.values()]
 
 
+@pytest.mark.filterwarnings("ignore:.*better than")
 def test_models_that_it_cannot_show_are_refused():
     with pytest.raises(ValueError, match="no saved class guidance"):
         Actions(load_pipeline(TESTS / "saved" / "format-2" / "calibrated"), "")
-    vectors = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2
+    vectors = Dataset.from_dict({"x": np.random.default_rng(0).normal(size=(40, 2)), "label": np.arange(40) % 2})
     with pytest.raises(ValueError, match=r"shape \(2,\)"):
         Actions(fit_linear(gaussian_base([1.0, 1.0]), vectors, num_trials=0, progress=False), "")
 
