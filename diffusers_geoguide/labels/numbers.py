@@ -60,7 +60,7 @@ class Number:
         """The one or two bands about `value`, with weights that interpolate between them."""
         above = min(max(bisect_right(self.centres, value), 1), len(self.centres) - 1)
         low, high = self.centres[above - 1 : above + 1]
-        share = round(min(max((value - low) / (high - low), 0), 1), DECIMALS)
+        share = round(min(max((value - low) / (high - low), 0.0), 1.0), DECIMALS)
         return {band: weight for band, weight in ((above - 1, 1 - share), (above, share)) if weight}
 
 
