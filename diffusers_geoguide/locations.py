@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 Location = str | os.PathLike[str]
+DATA_FILES = ".csv", ".tsv", ".parquet", ".npy", ".npz"
 
 
 def is_path(source: Location) -> bool:
@@ -15,5 +16,6 @@ def is_path(source: Location) -> bool:
 
 
 def check_data_exists(source: Location) -> None:
-    if is_path(source) and not Path(source).expanduser().exists():
+    path = Path(source).expanduser()
+    if (is_path(source) or (path.suffix.lower() in DATA_FILES and path.parent.is_dir())) and not path.exists():
         raise FileNotFoundError(f"{source} is not a folder or a file.")

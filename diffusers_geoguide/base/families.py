@@ -6,9 +6,11 @@ from typing import Any
 
 from diffusers import FlowMatchEulerDiscreteScheduler
 
+from ..models.shapes import BANDS_KEY
 from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.ou import OUFlowScheduler
 from .autoencoder import with_trained_scale
+from .bands import BandsBase
 from .dit import DiTBase
 from .flow import FlowBase, flow_as_diffusion
 from .frozen import FrozenBase
@@ -29,6 +31,8 @@ def view(unet: Any, scheduler: Any, vae: Any = None, null_class: int | None = No
         family = VectorBase
     elif hasattr(unet, "transformer_blocks"):
         family = DiTBase
+    elif BANDS_KEY in getattr(unet, "config", ()):
+        family = BandsBase
     return (_as_flow(family) if scheduler.config.get("flow_matching") else family)(unet, scheduler, vae, null_class)
 
 
@@ -52,7 +56,8 @@ def read_base(parts: Mapping[str, Any]) -> FrozenBase:
             "that is conditioned on another image cannot be guided."
         )
     if isinstance(scheduler, FlowMatchEulerDiscreteScheduler) and not scheduler.config.invert_sigmas:
-        scheduler = flow_as_diffusion(scheduler.config.num_train_timesteps, len(shape) == 3 and vae is None)
+        is_bounded = view(unet, scheduler).image_shape.is_picture and vae is None
+        scheduler = flow_as_diffusion(scheduler.config.num_train_timesteps, is_bounded)
     base = view(unet.eval(), OUFlowScheduler.from_config(scheduler.config), vae and with_trained_scale(vae.eval()))
     base.check()
     return base

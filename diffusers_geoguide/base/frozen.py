@@ -12,6 +12,7 @@ from diffusers import DDPMScheduler
 from torch import Tensor
 
 from ..models.precision import GradientScale, has_bfloat16
+from ..models.shapes import Shape
 from ..process import (
     PURE_NOISE,
     Level,
@@ -87,12 +88,12 @@ class FrozenBase:
         return (self.unet.config.in_channels, *((size, size) if isinstance(size, int) else size))
 
     @property
-    def image_shape(self) -> tuple[int, ...]:
+    def image_shape(self) -> Shape:
         """The shape of what it draws, once decoded."""
         if self.vae is None:
-            return self.shape
+            return Shape(self.shape)
         factor = 2 ** (len(self.vae.config.block_out_channels) - 1)
-        return (self.vae.config.in_channels, *(side * factor for side in self.shape[1:]))
+        return Shape((self.vae.config.in_channels, *(side * factor for side in self.shape[1:])))
 
     @property
     def width(self) -> int:
@@ -212,13 +213,12 @@ class FrozenBase:
         return self._finite(latents.float()) * self.vae.config.scaling_factor
 
     def decode(self, samples: Tensor) -> Tensor:
-        """To images in [0, 1], or vectors in the data's units."""
+        """To the data's units, in which pictures run from 0 to 1."""
         if self.vae is not None:
             with Network(self.vae).running() as vae:
                 samples = self._finite(vae.decode((samples / vae.config.scaling_factor).to(vae.dtype)).sample.float())
         offset, scale = (torch.as_tensor(part).to(samples) for part in self.units)
-        data = offset + scale * samples
-        return data if data.ndim == 2 else data.clamp(0, 1)
+        return (offset + scale * samples).clamp(0, 1)
 
     def _finite(self, values: Tensor) -> Tensor:
         if not values.isfinite().all():

@@ -38,7 +38,9 @@ def _folder(text: str) -> Path:
 def add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
     source = parser.add_mutually_exclusive_group(required=required)
     source.add_argument(
-        "--dataset_name", dest="dataset", help="a Hub id, a folder, a .parquet, .npz or .npy file, or sklearn:digits"
+        "--dataset_name",
+        dest="dataset",
+        help="a Hub id, a folder, a .csv, .parquet, .npz or .npy file, or sklearn:digits",
     )
     source.add_argument(
         "--train_data_dir", dest="dataset", type=_folder, help="images; for labels, a subfolder a class"

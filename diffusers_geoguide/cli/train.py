@@ -1,4 +1,4 @@
-"""Train a base on images or vectors; no labels are needed."""
+"""Train a base on images, vectors or a table; no labels are needed."""
 
 import argparse
 from typing import Any

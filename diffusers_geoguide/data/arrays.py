@@ -1,4 +1,4 @@
-"""Data that comes as arrays: vectors, scikit-learn's digits, .npz archives, and the IDX files of MNIST."""
+"""Data that comes as arrays: vectors, images, `(X, y)`, scikit-learn's digits, .npz archives and MNIST's IDX files."""
 
 import gzip
 import io
@@ -8,12 +8,18 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Image
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ..options import DataOptions
+from ..pictures.notes import Notes, notes_of, with_notes
+from .bands import leads_with_bands
+from .frames import read_frame, to_arrow
 from .words import plain, split_in, words
 
 IDX_FILE = re.compile(r"(.*)[-_.](images|labels)[-_.]idx[13][-_.]ubyte(\.gz)?", re.IGNORECASE)
@@ -21,11 +27,76 @@ IMAGE_KEYS = {"x", "image", "images", "img", "imgs", "data", "pixels"}
 LABEL_KEYS = {"y", "label", "labels", "target", "targets"}
 
 
-def read_vectors(values: ArrayLike) -> Dataset:
-    array = np.asarray(values, dtype=np.float32)
-    if array.ndim != 2:
-        raise ValueError(f"The array has shape {array.shape}; vectors are (rows, size). Give images as a `Dataset`.")
-    return Dataset.from_dict({"vector": array})
+def _to_numpy(values: Any) -> NDArray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def _as_npy(array: NDArray) -> dict:
+    np.save(content := io.BytesIO(), array)
+    return {"bytes": content.getvalue(), "path": None}
+
+
+def read_array(values: Any) -> Dataset:
+    """A table, vectors or images. Their bands come last, or in a tensor first, unless the shape shows otherwise."""
+    if isinstance(values, pd.DataFrame) or (array := _to_numpy(values)).dtype.names:
+        return read_frame(pd.DataFrame(values))
+    if array.ndim == 2 and array.dtype.kind not in "buif":
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The array holds more than numbers: {error}. Leave such columns out.") from error
+    if array.ndim not in (2, 3, 4) or array.dtype.kind not in "buif" or 0 in array.shape[1:]:
+        raise ValueError(
+            f"The array holds {array.dtype} and has shape {array.shape}. Give numbers: vectors as (rows, size), or "
+            "images as (count, height, width) or (count, height, width, bands)."
+        )
+    if array.ndim == 2:
+        return Dataset.from_dict({"vector": array.astype(np.result_type(array.dtype, np.float32))})
+    if array.ndim == 4:
+        shape, is_tensor = array.shape[1:], isinstance(values, torch.Tensor)
+        if not leads_with_bands(shape[::-1]) if is_tensor else leads_with_bands(shape):
+            array = np.moveaxis(array, 1, -1)
+    dataset = Dataset.from_dict({"image": [*map(_as_npy, array)]}, Features(image=Image()))
+    return with_notes(dataset, Notes(are_arrays=True))
+
+
+def _one_label_each(labels: NDArray, count: int, name: str, kind: str) -> NDArray:
+    """From a column, or from one-hot rows."""
+    if labels.shape[:1] != (count,):
+        raise ValueError(f"{name} has shape {labels.shape}, and there are {count} {kind}s.")
+    labels = labels.reshape(count, -1)
+    if labels.shape[1] == 1:
+        return labels[:, 0].astype(str) if labels.dtype.kind == "S" else labels[:, 0]
+    if not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
+        raise ValueError(
+            f"{name} is multi-label, with {labels.shape[1]} labels for each {kind}. Use one of its columns as the "
+            "labels."
+        )
+    return labels.argmax(1)
+
+
+def read_pair(pair: tuple, options: DataOptions) -> Dataset:
+    """`(X, y)`, paired by position. Labels with no name of their own take that of `label_column`."""
+    if len(pair) != 2:
+        raise ValueError(f"`dataset` is a tuple of {len(pair)}; give `(X, y)`, the samples and their labels.")
+    dataset, labels = read_array(pair[0]), pair[1]
+    notes, name = notes_of(dataset), getattr(labels, "name", None)
+    if not isinstance(labels, pd.DataFrame):
+        given = [column for column in options.label_column or () if column not in dataset.features]
+        if not given and not isinstance(name, str) and "label" in dataset.features:
+            raise ValueError("`X` has a column named 'label'. Give `y` another name, with `label_column`.")
+        values = labels.to_numpy(object, na_value=None) if isinstance(labels, pd.Series) else _to_numpy(labels)
+        name = given[0] if given else name if isinstance(name, str) else "label"
+        labels = pd.DataFrame({name: _one_label_each(values, len(dataset), "`y`", "sample")})
+    if len(labels) != len(dataset):
+        raise ValueError(f"`y` has {len(labels)} rows, and there are {len(dataset)} samples.")
+    notes.label_columns = [*map(str, labels.columns)]
+    dataset = dataset.remove_columns([name for name in notes.label_columns if name in dataset.features])
+    for name, column in labels.items():
+        dataset = dataset.add_column(str(name), to_arrow(column))
+    return with_notes(dataset, notes)
 
 
 def _grey_images(pixels: NDArray[np.uint8], labels: NDArray) -> Dataset:
@@ -82,32 +153,12 @@ def find_idx_folder(root: Path, files: list[str]) -> Path:
     return folders.pop() if len(folders) == 1 else root
 
 
-def _as_npy(array: NDArray) -> dict:
-    np.save(content := io.BytesIO(), array)
-    return {"bytes": content.getvalue(), "path": None}
-
-
 def _load_npz(path: Path, key: str) -> NDArray:
     try:
         with np.load(path, allow_pickle=False) as archive:
             return archive[key]
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"Cannot read {key!r} in {path} as an array of numbers or text: {error}") from error
-
-
-def _npz_labels(path: Path, key: str, count: int) -> NDArray:
-    labels = _load_npz(path, key)
-    if labels.shape[:1] != (count,):
-        raise ValueError(f"In {path}, {key!r} has shape {labels.shape}, and there are {count} images.")
-    labels = labels.reshape(count, -1)
-    if labels.shape[1] == 1:
-        return labels[:, 0].astype(str) if labels.dtype.kind == "S" else labels[:, 0]
-    if not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
-        raise ValueError(
-            f"In {path}, {key!r} is multi-label, with {labels.shape[1]} labels for each image. Save one of its columns "
-            "as the labels."
-        )
-    return labels.argmax(1)
 
 
 def _role(key: str) -> str:
@@ -144,18 +195,16 @@ def _read_npz_split(path: Path, keys: list[str], options: DataOptions, labelled:
     found = [key for key in arrays if arrays[key].ndim >= min(3, max(array.ndim for array in arrays.values()))]
     key = _only(path, [key for key in found if _role(key) in IMAGE_KEYS] or found, "image_column", keys)
     array, keys = arrays[key], [other for other in keys if other != key]
-    if array.ndim < 3:
-        dataset = read_vectors(array)
-    else:
-        dataset = Dataset.from_dict({"image": [*map(_as_npy, array)]}, Features(image=Image()))
+    notes = notes_of(dataset := read_array(array))
     if options.image_column:
         dataset = dataset.rename_columns({dataset.column_names[0]: options.image_column})
     for column in dict.fromkeys(options.label_column or [""]) if labelled else ():
         # A test split may have no labels, and is then passed over.
         if (found := _label_keys(path, keys, column, len(array))) or (keys and split_in(key) in (None, "train")):
-            labels = _npz_labels(path, _only(path, found, "label_column", keys), len(array))
+            name = _only(path, found, "label_column", keys)
+            labels = _one_label_each(_load_npz(path, name), len(array), f"In {path}, {name!r}", "image")
             dataset = dataset.add_column(column or "label", labels.tolist())
-    return dataset
+    return with_notes(dataset, notes)
 
 
 def read_npz(path: Path, options: DataOptions, labelled: bool) -> dict[str, Callable[[], Dataset]]:

@@ -1,7 +1,7 @@
 """Images or vectors, decoded once."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,23 +15,30 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..base.frozen import FrozenBase
+from ..models.columns import rows_to_scores
+from ..models.shapes import Shape
 from ..options import DataOptions
 from ..pictures.decoding import decode
 from ..pictures.depth import Scale
-from ..pictures.notes import Notes, notes_of
+from ..pictures.notes import Notes, notes_of, some
 from ..pictures.reading import read_images, to_picture
 from ..pictures.sizing import MODES, is_grey
 from .arrow import read_values
-from .columns import array_dtype, find_sample_column, holds_vectors
+from .bands import array_shape, as_array, read_bands, with_four_bands
+from .columns import WHOLE_ROWS, array_dtype, find_sample_column, holds_vectors
+from .frames import read_columns, table_columns
 from .sources import Source, open_split
 from .store import Store
 
-SIZE_PROBES = 64
+SIZE_PROBES, VECTOR_PROBES = 64, 2000
+# Values that are this many times their own range would lose that range's detail in float32.
+FAR_FROM_ZERO = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Samples:
-    """A view of some `rows` of `store`: uint8 `[images, channels, height, width]`, or float32 vectors or latents.
+    """A view of some `rows` of `store`: uint8 `[images, channels, height, width]`, or vectors, bands or latents.
 
     `offset` and `scale` give the data's units, in which images run from 0 to 1: `data = offset + scale * sample`.
     """
@@ -46,17 +53,18 @@ class Samples:
         return len(self.rows)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.store.shape[1:]
+    def shape(self) -> Shape:
+        return Shape.of(self.store.row_shape)
 
     def pixels(self, indices: Tensor) -> Tensor:
         return torch.from_numpy(self.store.read(self.rows[indices].tolist()))
 
     def samples(self, indices: Tensor, device: torch.device, random_flip: bool = False) -> Tensor:
         """The rows at `indices` as the base sees them, in float32: images in [-1, 1], each perhaps mirrored."""
-        if self.store.dtype != np.uint8:
-            return ((self.pixels(indices) - self.offset) / self.scale).to(device)
-        images = self.pixels(indices).to(device).float().div_(127.5).sub_(1)
+        if self.store.dtype == np.uint8:
+            images = self.pixels(indices).to(device).float().div_(127.5).sub_(1)
+        else:
+            images = ((self.pixels(indices) - self.offset) / self.scale).float().to(device)
         if random_flip:
             return torch.where(torch.rand(len(images), 1, 1, 1, device=device) < 0.5, images.flip(-1), images)
         return images
@@ -67,12 +75,21 @@ class Samples:
     def in_units(self, offset: Tensor | float, scale: Tensor | float) -> Self:
         return replace(self, offset=offset, scale=scale)
 
+    def for_base(self, base: FrozenBase) -> Self:
+        """From the data's units to those of a base with no autoencoder. A table's values become their scores."""
+        store = self.store
+        if columns := base.image_shape.columns:
+            store = Store(store.shape, np.float32, (rows_to_scores(batch, columns) for batch in store.batches()))
+        return replace(self, store=store).in_units(*base.units)
+
     def digest(self) -> str:
         return self.store.digest()
 
     def describe(self) -> str:
         kind = "vectors" if len(self.shape) == 1 else "images"
-        return " ".join([f"{len(self)} {kind} of shape {self.shape}.", *self.remarks])
+        names = [column.name for column in self.shape.columns]
+        held = f"rows of {len(names)} columns ({some(names, 20)})" if names else f"{kind} of shape {self.shape}"
+        return " ".join([f"{len(self)} {held}.", *self.remarks])
 
 
 class ShuffledEpochs:
@@ -111,30 +128,42 @@ def _sound_pictures(dataset: Dataset, column: str, rows: NDArray[np.int64]) -> I
             yield to_picture(decoded, Scale(own))
 
 
-def _vectors(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int]) -> Iterator[NDArray]:
+def _vectors(dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Shape) -> Iterator[NDArray]:
     for row, value in zip(rows, read_values(dataset, column, rows), strict=True):
-        vector = np.array(value, dtype=np.float32)
+        vector = np.array(value, dtype=shape.precision)
         if vector.shape != tuple(shape) or not np.isfinite(vector).all():
             raise ValueError(f"Row {row} of column {column!r} is not {shape[0]} finite numbers: {vector}.")
         yield vector
+
+
+def _values(
+    dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Shape, options: DataOptions, notes: Notes
+) -> Iterable[NDArray]:
+    vectors = column == WHOLE_ROWS or holds_vectors(dataset.features[column])
+    if vectors or shape.bands:
+        options.refuse(["pixel_range"], "the data are vectors" if vectors else "the base keeps the bands' own units")
+    if column == WHOLE_ROWS:
+        return read_columns(dataset, rows, shape, options, notes)
+    if len(shape) != (1 if vectors else 3) or (shape.is_picture and shape[0] not in MODES):
+        held = "vectors" if vectors else "images, which as pictures have 1, 3 or 4 channels"
+        raise ValueError(f"The base makes samples of shape {tuple(shape)}, and column {column!r} holds {held}.")
+    if vectors:
+        return _vectors(dataset, column, rows, shape)
+    entries = zip(rows.tolist(), _entries(dataset, column, rows), strict=True)
+    if shape.bands:
+        return read_bands(entries, shape, notes)
+    pictures = ((row, with_four_bands(entry, shape, notes)) for row, entry in entries)
+    return read_images(pictures, shape, options.pixel_range, notes)
 
 
 def read_rows(
     dataset: Dataset, column: str, rows: NDArray[np.int64], shape: Sequence[int], options: DataOptions, notes: Notes
 ) -> Store:
     """The store of `rows`, with images brought to `shape`. It completes `notes`, of which a quiet run warns."""
-    vectors = holds_vectors(dataset.features[column])
-    if len(shape) != (1 if vectors else 3) or not (vectors or shape[0] in MODES):
-        held = "vectors" if vectors else "images, which have 1, 3 or 4 channels"
-        raise ValueError(f"The base makes samples of shape {tuple(shape)}, and column {column!r} holds {held}.")
-    if vectors:
-        options.refuse(["pixel_range"], "the data are vectors")
-        values = _vectors(dataset, column, rows, shape)
-    else:
-        entries = zip(rows.tolist(), _entries(dataset, column, rows), strict=True)
-        values = read_images(entries, shape, options.pixel_range, notes)
+    values = _values(dataset, column, rows, shape := Shape.of(shape), options, notes)
     shown = tqdm(values, "Reading data", len(rows), unit="row", disable=not options.progress)
-    store = Store((len(rows), *shape), np.float32 if vectors else np.uint8, shown)
+    store = Store((len(rows), *shape), np.uint8 if shape.is_picture else shape.precision, shown)
+    store.row_shape = shape
     if notes.doubts and not options.progress:
         warnings.warn(" ".join(notes.doubts), stacklevel=2)
     return store
@@ -158,15 +187,30 @@ def _random_rows(dataset: Dataset, limit: int | None, seed: int) -> NDArray[np.i
     return np.sort(np.random.default_rng(seed).permutation(len(dataset))[:limit])
 
 
-def native_shape(dataset: Dataset, column: str, limit: int | None, seed: int) -> tuple[int, ...]:
-    """Of the rows that `load_samples` takes: the vectors' size, or the images' channels and median height and width."""
+def _vector_shape(dataset: Dataset, column: str, rows: NDArray[np.int64]) -> Shape:
+    shape = Shape([len(dataset[0][column] or ())], float64=True)
+    probes = np.stack([*_vectors(dataset, column, rows[:: max(1, len(rows) // VECTOR_PROBES)], shape)])
+    ranges = np.ptp(probes, axis=0)
+    return Shape(shape, float64=bool(np.any((ranges > 0) & (np.abs(probes).max(0) > FAR_FROM_ZERO * ranges))))
+
+
+def native_shape(
+    dataset: Dataset, column: str, limit: int | None, seed: int, options: DataOptions | None = None
+) -> Shape:
+    """Of the rows that `load_samples` takes: their size, or the images' channels and median height and width."""
+    rows, notes, options = _random_rows(dataset, limit, seed), notes_of(dataset), options or DataOptions()
+    if column == WHOLE_ROWS:
+        columns = table_columns(dataset, options, notes)
+        return Shape([len(columns)], columns)
     if holds_vectors(dataset.features[column]):
-        return (len(dataset[0][column] or ()),)
-    rows = _random_rows(dataset, limit, seed)
+        return _vector_shape(dataset, column, rows)
+    first = as_array(next(_entries(dataset, column, rows[:1])), notes)
+    if first is not None and (shape := array_shape(first, notes, options.pixel_range is not None)):
+        return shape
     probes = _sound_pictures(dataset, column, rows[:: max(1, len(rows) // SIZE_PROBES)])
     sizes = [picture.size for picture in probes] or [(8, 8)]
     width, height = np.median(sizes, axis=0).astype(int).tolist()
-    return 1 if all(map(is_grey, _sound_pictures(dataset, column, rows))) else 3, height, width
+    return Shape((1 if all(map(is_grey, _sound_pictures(dataset, column, rows))) else 3, height, width))
 
 
 def load_samples(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from datasets import (
     Dataset,
     DatasetDict,
@@ -22,19 +23,22 @@ from torch import Tensor
 
 from ..locations import check_data_exists
 from ..options import DIGITS, DataOptions
-from ..pictures.notes import notes_of, with_notes
-from .arrays import find_idx_folder, read_digits, read_idx_folder, read_npz, read_vectors
+from ..pictures.notes import Notes, notes_of, with_notes
+from .arrays import find_idx_folder, read_array, read_digits, read_idx_folder, read_npz, read_pair
 from .arrow import FileDataset
-from .columns import find_label_columns, has_images
+from .columns import find_label_columns, has_images, is_table
+from .frames import read_frame
 from .labels import UNLABELLED, read_labels, respell
-from .listing import list_folder, suffix
+from .listing import SPREADSHEETS, list_folder, suffix
 from .local import find_tables, read_pictures
 from .remote import hub_splits
+from .spreadsheets import read_csv
 from .streams import spool
 from .words import split_named
 
 type Opened = Dataset | DatasetDict | IterableDataset | IterableDatasetDict
-type Source = str | os.PathLike[str] | Opened | np.ndarray | Tensor
+type Array = np.ndarray | Tensor | pd.DataFrame
+type Source = str | os.PathLike[str] | Opened | Array | tuple[Any, Any]
 # Splits that cost much to read are functions, which are called only for those in use.
 type Splits = Opened | Mapping[str, Callable[[], Dataset]]
 
@@ -77,15 +81,22 @@ def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Splits
 def _open(source: Source, options: DataOptions, min_classes: int) -> Splits:
     if isinstance(source, Opened.__value__):
         return source
-    if isinstance(source, np.ndarray | Tensor):
-        return read_vectors(source.numpy(force=True) if isinstance(source, Tensor) else source)
+    if isinstance(source, Array.__value__):
+        return read_array(source)
+    if isinstance(source, tuple):
+        return read_pair(source, options)
     if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"`dataset` is a {type(source).__name__}; give a Hub id, a folder or a `datasets.Dataset`.")
+        raise TypeError(
+            f"`dataset` is a {type(source).__name__}; give a Hub id, a folder, a file, a `datasets.Dataset`, a "
+            "DataFrame, an array or a tuple `(X, y)`."
+        )
     path, token = Path(source).expanduser(), getattr(options, "hub_token", None)
     if source == DIGITS:
         return read_digits()
     if path.suffix == ".npy" and path.is_file():
-        return read_vectors(np.load(path, allow_pickle=False))
+        return read_array(np.load(path, allow_pickle=False))
+    if suffix(path.name) in {".csv", ".tsv", *SPREADSHEETS} and path.is_file():
+        return with_notes(read_frame(read_csv(path, notes := Notes())), notes)
     if path.suffix.lower() == ".npz" and path.is_file():
         return read_npz(path, options, min_classes > 0)
     if path.suffix == ".parquet" and path.is_file():
@@ -95,8 +106,8 @@ def _open(source: Source, options: DataOptions, min_classes: int) -> Splits:
     check_data_exists(source)
     if path.exists():
         raise ValueError(
-            f"{source} is not a folder, or a .parquet, .npz or .npy file. Unpack an archive, and for a table of "
-            "labels, give the folder that holds it and the pictures."
+            f"{source} is not a folder, or a .csv, .tsv, .parquet, .npz or .npy file. Unpack an archive, and for a "
+            "table of labels, give the folder that holds it and the pictures."
         )
     if options.streaming:
         return load_dataset(source, options.dataset_config_name, streaming=True, token=token)
@@ -154,6 +165,11 @@ def open_split(
 
     def settled(split: Dataset | IterableDataset) -> Dataset:
         if isinstance(split, IterableDataset):
+            if not options.image_column and is_table(split.features or Dataset.from_list([*split.take(1)]).features):
+                raise ValueError(
+                    "The stream is a table, which is read whole: leave `streaming` out, or give a `Dataset`. If it "
+                    "lists pictures, set `image_column` (--image_column)."
+                )
             return spool(split.with_format(None), options, min_classes > 0, limit, seed, class_names)
         options.refuse(["streaming", "max_stream_rows"], "the data is not a stream")
         # The caller's own may be shuffled, cut or renamed.

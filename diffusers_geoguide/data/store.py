@@ -22,6 +22,7 @@ class Store:
 
     def __init__(self, shape: Sequence[int], dtype: DTypeLike, parts: Iterable[NDArray]) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        self.row_shape = self.shape[1:]  # A reader may replace it with a `Shape`, which says more.
         self._row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         needed, folder = len(self) * self._row_bytes, tempfile.gettempdir()
         if needed > shutil.disk_usage(folder).free:

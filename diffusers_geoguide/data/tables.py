@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     spaced: bool = False  # whether it was split at spaces, which a name may hold too
     fault: str = ""  # why it can tell only whether the file lists pictures
     encoding: str = ""
+    separator: str = ""
 
 
 def _cell(value: Any) -> str:
@@ -82,7 +83,7 @@ def _text_readings(text: str) -> Iterator[Reading]:
     for separator in "\t;|,":
         if separator in text:
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            yield Reading([[cell.strip() for cell in row] for row in reader])
+            yield Reading([[cell.strip() for cell in row] for row in reader], separator=separator)
     lines = [line.strip().strip('"') for line in text.split("\n")]
     yield Reading([[line] for line in lines])
     yield Reading([line.split() for line in lines], spaced=True)

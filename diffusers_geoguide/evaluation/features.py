@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from accelerate.utils import broadcast_object_list, gather_object
 from numpy.typing import NDArray
@@ -17,8 +18,10 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..checks import to_builtin
+from ..data.frames import match_columns
 from ..data.labelled import LabelledImages
 from ..distributed import process_state
+from ..models.shapes import Shape
 from ..pictures.decoding import decode
 from ..pictures.depth import Scale
 from ..pictures.notes import Notes
@@ -30,7 +33,10 @@ BATCH_SIZE = 32
 
 
 def as_vectors(vectors: Any, shape: Sequence[int]) -> NDArray:
-    """float64 `[vectors, size]` from an array, a tensor or a sequence of rows."""
+    """float64 `[vectors, size]` from an array, a tensor, a table or a sequence of rows."""
+    if isinstance(vectors, pd.DataFrame):
+        names, table = [column.name for column in Shape.of(shape).columns], vectors.rename(columns=str)
+        vectors = (table[match_columns(names, list(table))] if names else table).to_numpy(object).tolist()
     expected = f"give an array or a tensor of shape (count, {shape[0]})"
     try:
         values = torch.stack([torch.as_tensor(to_builtin(row), dtype=torch.float64) for row in vectors]).numpy()
@@ -60,6 +66,9 @@ def as_pixels(images: Any, shape: Sequence[int], pixel_range: Sequence[float] | 
         images = torch.stack(list(images)) if isinstance(images[0], Tensor) else np.stack(images)
     if isinstance(images, np.ndarray):
         images = torch.tensor(images[..., None] if images.ndim == 3 else images).movedim(-1, 1)
+    bands = Shape.of(shape).bands
+    if bands and not isinstance(images, Tensor):
+        raise ValueError("The reference holds arrays of bands, so give an array or a tensor, in the data's units.")
     if not isinstance(images, Tensor):
         paths = (os.fspath(image) if isinstance(image, os.PathLike) else image for image in images)
         records = [{"path": path, "bytes": None} if isinstance(path, str) else path for path in paths]
@@ -67,6 +76,10 @@ def as_pixels(images: Any, shape: Sequence[int], pixel_range: Sequence[float] | 
         return torch.from_numpy(np.stack([*read_images(enumerate(records), shape, span, Notes())]))
     if images.shape[1:] != tuple(shape):
         raise ValueError(f"The images have shape {tuple(images.shape[1:])}, and the reference has {tuple(shape)}.")
+    if bands:
+        if not images.double().isfinite().all():
+            raise ValueError("The images hold NaN or infinite values; give finite ones.")
+        return bands.to_bytes(images.cpu().double())
     if images.dtype == torch.uint8:
         return images.cpu()
     if not (images.is_floating_point() and images.min() >= 0 and images.max() <= 1):
@@ -74,6 +87,19 @@ def as_pixels(images: Any, shape: Sequence[int], pixel_range: Sequence[float] | 
             f"These {images.dtype} images run from {images.min()} to {images.max()}; give uint8 or [0, 1]."
         )
     return to_uint8(images.float()).cpu()
+
+
+class ByThreeBands(torch.nn.Module):
+    """An extractor of pictures, shown the bands three at a time so that none is passed over."""
+
+    def __init__(self, extractor: Extractor) -> None:
+        super().__init__()
+        self.extractor = extractor
+
+    def forward(self, images: Tensor) -> Tensor:
+        count = images.shape[1]
+        groups = torch.arange(count + -count % 3).clamp(max=count - 1).split(3)
+        return torch.cat([self.extractor(images[:, group]) for group in groups], dim=1)
 
 
 def own_share(count: int) -> range:
@@ -104,9 +130,14 @@ def extract(extractor: Extractor, pixels: Callable[[Tensor], Tensor], count: int
 
 def reference_features(extractor: Extractor, name: str, images: LabelledImages, cache: Path, progress: bool) -> Tensor:
     """As `extract`, cached by the pixels. A name cannot vouch for weights, so a few images are always read afresh."""
-    digest = hashlib.sha256(f"{name} {images.shape} {images.store.digest()}".encode())
+    digest = hashlib.sha256(f"{name} {images.shape}{images.shape.bands or ''} {images.store.digest()}".encode())
     path = cache / f"{digest.hexdigest()}.safetensors"
-    fresh = extract(extractor, images.pixels, min(8, len(images)), progress=False)
+    bands = images.shape.bands
+
+    def pixels(indices: Tensor) -> Tensor:
+        return bands.to_bytes(images.pixels(indices)) if bands else images.pixels(indices)
+
+    fresh = extract(extractor, pixels, min(8, len(images)), progress=False)
     main = process_state().is_main_process
     (cached,) = broadcast_object_list([load_file(path)["features"] if main and path.is_file() else None])
     if (
@@ -115,7 +146,7 @@ def reference_features(extractor: Extractor, name: str, images: LabelledImages, 
         and (cached[: len(fresh)] - fresh).norm() <= 1e-3 * fresh.norm()
     ):
         return cached
-    features = extract(extractor, images.pixels, len(images), progress)
+    features = extract(extractor, pixels, len(images), progress)
     if main:
         with tempfile.TemporaryDirectory(dir=cache) as staging:
             save_file({"features": features}, Path(staging, path.name))

@@ -16,7 +16,7 @@ from ..sampling.batch import default_batch_size, to_uint8
 @torch.no_grad()
 def for_denoiser[Data: Samples](data: Data, base: FrozenBase, generator: torch.Generator, progress: bool) -> Data:
     if base.vae is None:
-        return data.in_units(*base.units)
+        return data.for_base(base)
     images = Samples(store=data.store, rows=torch.arange(len(data.store)))
     batches = images.rows.split(default_batch_size(images.shape, base.device))
     shown = tqdm(batches, "Encoding", unit="batch", disable=not progress)
@@ -31,5 +31,5 @@ def as_data(samples: Tensor, base: FrozenBase) -> Samples:
     if base.vae is not None:
         return Samples(store=Store.of(samples.cpu().numpy()), rows=rows).in_units(0.0, 1.0)
     data = base.decode(samples)
-    store = data if data.ndim == 2 else to_uint8(data)
-    return Samples(store=Store.of(store.cpu().numpy()), rows=rows).in_units(*base.units)
+    store = to_uint8(data) if base.image_shape.is_picture else data
+    return Samples(store=Store.of(store.cpu().numpy()), rows=rows).for_base(base)

@@ -9,6 +9,7 @@ import torch
 from scipy.sparse import coo_array
 from torch import Tensor
 
+from ..base.bands import SAMPLE_STD
 from ..data.labelled import LabelledImages
 from ..data.samples import Samples
 from ..models.subspaces import MIN_CLASS_IMAGES, ClassSubspaces
@@ -72,6 +73,9 @@ def _refuse_near_copies(images: LabelledImages) -> None:
     if len(images.shape) != 3:
         return
     different = images.subset(_first_copies(images))
+    if bands := images.shape.bands:  # The limits are for values of about a picture's spread.
+        mean, std = torch.tensor([bands.mean, bands.std], dtype=torch.float64)[..., None, None]
+        different = different.in_units(mean, std / SAMPLE_STD)
     small = [label for label, count in enumerate(different.class_counts.tolist()) if 0 < count <= SMALL_CLASS]
     members = ((label, different.samples((different.labels == label).nonzero()[:, 0], HOST)) for label in small)
     if names := [images.class_names[label] for label, pictures in members if _is_one_picture(pictures)]:

@@ -1,6 +1,7 @@
 """A small denoiser for vector data, with the call of `UNet2DModel`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
@@ -12,10 +13,17 @@ from torch import Tensor, nn
 from ..formats import FORMAT_VERSION, check_format_version
 
 TIME_FEATURES = 64
+FIRST_GAIN = 3.0
 
 
 class VectorDenoiser(ModelMixin, ConfigMixin):
-    """A residual perceptron. It works on standardized vectors: `data = data_mean + data_std * sample`."""
+    """A residual perceptron. It works on standardized vectors: `data = data_mean + data_std * sample`.
+
+    Args:
+        data_range: The least and the greatest value of each coordinate, which samples are kept between.
+        float64: Whether the data needs that precision.
+        columns: Those of a table. The mean and the deviation are then of their normal scores.
+    """
 
     @register_to_config
     def __init__(
@@ -26,6 +34,9 @@ class VectorDenoiser(ModelMixin, ConfigMixin):
         depth: int = 3,
         num_class_embeds: int | None = None,
         format_version: int = FORMAT_VERSION,
+        data_range: Sequence[Sequence[float]] | None = None,
+        float64: bool = False,
+        columns: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         super().__init__()
         check_format_version(format_version)
@@ -37,6 +48,11 @@ class VectorDenoiser(ModelMixin, ConfigMixin):
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)) for _ in range(depth)
         )
         self.last = nn.Linear(width, len(data_mean))
+        # The best denoiser of a symmetric coordinate is odd, and about zero, SiLU's odd part is a straight line. From
+        # the usual small start, the net fits that line, which draws a Gaussian, and has almost no gradient to leave it.
+        with torch.no_grad():
+            self.first.weight.mul_(FIRST_GAIN)
+            self.first.bias.normal_()
 
     @property
     def units(self) -> tuple[Sequence[float], Sequence[float]]:

@@ -21,6 +21,7 @@ class Notes:
     doubts: list[str] = field(default_factory=list)  # the sentences that a quiet run still warns of
     label_columns: list[str] = field(default_factory=list)  # those that were chosen from a folder's tables
     from_folders: bool = False  # whether the labels are the names of folders
+    are_arrays: bool = False  # whether the images came as one array, whose type they keep, with their bands last
     num_unlabelled: int = 0  # rows of a stream that were not kept, and have no label
     num_surplus: int = 0  # and those that have one
     token: str | None = field(default=None, repr=False)  # for images that a stream left on the Hub

@@ -25,6 +25,7 @@ from ..hub.pull import fetch, for_diffusers, read_index
 from ..hub.push import push_pipeline
 from ..hub.save import save_pipeline
 from ..locations import Location
+from ..models.shapes import Shape
 from ..sampling.batch import default_batch_size
 from ..schedulers.stock import pin_config
 
@@ -81,7 +82,7 @@ class Pipeline(DiffusionPipeline):
             self.maybe_free_model_hooks()
 
     @property
-    def image_shape(self) -> tuple[int, ...]:
+    def image_shape(self) -> Shape:
         """`(channels, height, width)` of the images that a call returns, or `(size,)` of its vectors."""
         return self.base.image_shape
 

@@ -13,6 +13,8 @@ from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from ..checks import check_choice, check_count, check_generators
+from ..models.columns import to_frame
+from ..models.shapes import Shape
 from .redraws import Check
 
 Progress = Callable[[Iterable[Any]], Iterable[Any]]
@@ -56,7 +58,7 @@ def to_uint8(images: Tensor) -> Tensor:
     return images.mul(255).round().byte()
 
 
-def _format(samples: Tensor, size: int, decode: Decode, output_type: str) -> Any:
+def _format(samples: Tensor, size: int, decode: Decode, output_type: str, shape: Shape) -> Any:
     """The samples are converted a batch at a time, so that no working copy of them all is made."""
     if output_type == "latent":
         return samples
@@ -64,9 +66,10 @@ def _format(samples: Tensor, size: int, decode: Decode, output_type: str) -> Any
     if output_type == "pt":
         return torch.cat(list(parts))
     arrays = (part.movedim(1, -1).cpu().numpy() for part in parts)
-    if output_type == "np" or samples.ndim == 2:
-        return np.concatenate(list(arrays))
-    return [picture for array in arrays for picture in numpy_to_pil(array)]
+    if output_type == "pil" and shape.is_picture:
+        return [picture for array in arrays for picture in numpy_to_pil(array)]
+    values = np.concatenate([array.astype(shape.bands.dtype) if shape.bands else array for array in arrays])
+    return to_frame(values, shape.columns) if output_type == "pil" and shape.columns else values
 
 
 def in_batches(
@@ -103,5 +106,6 @@ def in_batches(
     samples = draw(torch.arange(count), latents)
     is_checked = check is not None and (return_dict or torch.as_tensor(check.minimum).any())
     confidence = check.apply(samples, draw, size) if check and is_checked else None
-    images = _format(samples, size, decode or (lambda part, _: pipeline.base.decode(part)), output_type)
+    base = pipeline.base
+    images = _format(samples, size, decode or (lambda part, _: base.decode(part)), output_type, base.image_shape)
     return GuidedOutput(images, None if confidence is None else confidence.numpy()) if return_dict else (images,)

@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 from diffusers import DiffusionPipeline
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..checks import check_request
+from ..models.columns import to_frame
+from ..models.shapes import Shape
 from ..options import EditOptions
 from ..pictures.given import read_given
 from .batch import to_uint8
@@ -24,20 +27,37 @@ from .pictures import compare, make_grid, to_pil
 GRID_IMAGES = 400
 
 
+def _label_text(label: str | Mapping[str, float] | None) -> str:
+    return label if isinstance(label, str) else "+".join(label or ())
+
+
 def _file_name(index: int, label: str | Mapping[str, float] | None, source: str = "") -> str:
-    parts = source, label if isinstance(label, str) else "+".join(label or ())
+    parts = source, _label_text(label)
     return "-".join([f"{index:05d}", *(re.sub(r"[^\w+=-]", "_", part)[:40] for part in parts if part)]) + ".png"
 
 
 def _unused_suffix(folder: Path) -> str:
     suffixes = chain([""], (f"-{number}" for number in count(2)))
-    names = "images{}", "grid{}.png", "samples{}.npy", "settings{}.json"
+    names = "images{}", "grid{}.png", "samples{}.npy", "samples{}.csv", "settings{}.json"
     return next(s for s in suffixes if not any(os.path.lexists(folder / name.format(s)) for name in names))
 
 
 def _write_settings(path: Path, pipeline: DiffusionPipeline, settings: dict[str, Any]) -> None:
     kept = {name: value for name, value in settings.items() if name != "progress"}
     path.write_text(json.dumps(kept | {"dtype": pipeline.base.precision}, indent=2), encoding="utf-8")
+
+
+def _write_values(path: Path, samples: Tensor, labels: Sequence[Any], shape: Shape) -> None:
+    """A table's rows get a last column with the labels that were asked for, if any."""
+    values = samples.movedim(1, -1).numpy()
+    if not shape.columns:
+        np.save(path.with_suffix(".npy"), values.astype(shape.bands.dtype) if shape.bands else values)
+        return
+    table = to_frame(values, shape.columns)
+    if labels[0] is not None:
+        name = next(name for name in ("label" + "_" * extra for extra in count()) if name not in table)
+        table[name] = [*map(_label_text, labels)]
+    table.to_csv(path.with_suffix(".csv"), index=False)
 
 
 def write_samples(
@@ -49,21 +69,22 @@ def write_samples(
 ) -> Path:
     """Write `images/` and `grid.png`, or `images-2/` and so on beside earlier ones. Returns the grid's path.
 
-    Vectors go into one `samples.npy` in place of `images/`. `options` are those of `generate`, and are kept with the
-    precision in `settings.json`.
+    In place of `images/`, a table goes into `samples.csv`, and vectors or bands into `samples.npy`. `options` are those
+    of `generate`, and are kept with the precision in `settings.json`.
     """
     check_request("num_images_per_label", repeats, len(labels))
-    suffix = _unused_suffix(folder)
+    suffix, shape = _unused_suffix(folder), pipeline.image_shape
     rows = [label for label in labels for _ in range(repeats)]
     shown = []
     for index, image in enumerate(chain.from_iterable(generate(pipeline, rows, **options))):
-        if image.ndim == 3:
+        if shape.is_picture:
             (folder / f"images{suffix}").mkdir(exist_ok=True)
             to_pil(image).save(folder / f"images{suffix}" / _file_name(index, rows[index]))
-        if index < GRID_IMAGES or image.ndim == 1:
+        if index < GRID_IMAGES or not shape.is_picture:
             shown.append(image)
-    if shown[0].ndim == 1:
-        np.save(folder / f"samples{suffix}.npy", torch.stack(shown).numpy())
+    if not shape.is_picture:
+        _write_values(folder / f"samples{suffix}", torch.stack(shown), rows, shape)
+        shown = shown if len(shape) == 1 else shown[:GRID_IMAGES]
     asked = {"class_label": labels, "num_images_per_label": repeats}
     _write_settings(folder / f"settings{suffix}.json", pipeline, asked | options)
     columns = repeats if len(labels) > 1 and 1 < repeats <= 20 else math.ceil(math.sqrt(len(shown)))
@@ -81,6 +102,8 @@ def write_edits(
     **call: Any,
 ) -> Path:
     """As `write_samples`, for each image with each label. The grid has them before, after, and their difference."""
+    if not pipeline.image_shape.is_picture:
+        raise ValueError("This pipeline draws vectors, rows or arrays of bands, and only pictures can be edited.")
     given, repeats = read_given(images, masks, pipeline.image_shape, options.pixel_range), options.num_images_per_label
     check_request("num_images_per_label", repeats, len(given.pixels) * len(labels))
     rows = [(source, label) for source in range(len(given.pixels)) for label in labels for _ in range(repeats)]

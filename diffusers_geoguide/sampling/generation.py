@@ -18,7 +18,7 @@ BATCHES_IN_A_CALL = 4
 
 
 class Batch(NamedTuple):
-    samples: Tensor  # uint8 `[batch, channels, height, width]`, or vectors
+    samples: Tensor  # uint8 `[batch, channels, height, width]`; or vectors, rows or bands, in the data's units
     confidence: NDArray | None  # a probability for each, if the pipeline gives one
 
 
@@ -67,7 +67,7 @@ def generate_batches(
             generators = [image_generator(seed, index) for index in batch]
             wanted = [labels[i] for i in batch] if guided else len(batch)
             output = quiet(wanted, generator=generators, output_type="pt", **call_options)
-            samples = output[0] if output[0].ndim == 2 else to_uint8(output[0])
+            samples = to_uint8(output[0]) if pipeline.image_shape.is_picture else output[0]
             yield Batch(samples.cpu(), getattr(output, "confidence", None))
             bar.update(len(batch))
 

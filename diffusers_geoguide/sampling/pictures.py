@@ -9,6 +9,7 @@ from diffusers import DiffusionPipeline
 from PIL import Image
 from torch import Tensor
 
+from .batch import to_uint8
 from .generation import generate
 
 GRID_CELL, COMPARED = 96, 10
@@ -35,10 +36,18 @@ def _scatter(vectors: Tensor) -> Image.Image:
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
+def _as_pictures(images: Tensor) -> Tensor:
+    """The first three bands as colours, or the first as grey. Each is stretched over its range, but for a hundredth."""
+    bands = images[:, : 3 if images.shape[1] >= 3 else 1].double()
+    low, high = torch.from_numpy(np.quantile(bands.numpy(), [0.005, 0.995], axis=(0, 2, 3), keepdims=True))
+    return to_uint8(((bands - low) / (high - low)).nan_to_num().clamp(0, 1))
+
+
 def make_grid(images: Tensor, columns: int) -> Image.Image:
-    """uint8 images in rows of `columns`, with small ones enlarged so that they can be seen; or a plot of vectors."""
+    """Images in rows of `columns`, with small ones enlarged so that they can be seen; or a plot of vectors."""
     if images.ndim == 2:
         return _scatter(images)
+    images = images if images.dtype == torch.uint8 else _as_pictures(images)
     height, width = images.shape[2:]
     zoom = max(1, GRID_CELL // max(height, width))
     grid = Image.new("RGB", (columns * width, -(-len(images) // columns) * height), "white")

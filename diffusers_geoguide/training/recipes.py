@@ -4,7 +4,6 @@ import copy
 import inspect
 from typing import Any
 
-import numpy as np
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler, ModelMixin, SchedulerMixin
 
@@ -12,16 +11,16 @@ from ..base.families import view
 from ..base.frozen import FrozenBase
 from ..data.samples import Samples
 from ..hub.bases import Base, load_base
+from ..models.shapes import BANDS_KEY
 from ..models.sizing import sized_unet
 from ..models.vector import VectorDenoiser
 from ..options import TrainOptions
 from ..pipelines.trained import stock_scheduler
 from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.ou import OUFlowScheduler
+from .units import bands_config, vector_config
 
 VECTOR_WIDTH = 128
-# A coordinate that never varies is given this spread, so that samples keep its value.
-CONSTANT_STD = 1e-4
 
 
 def new_scheduler(options: TrainOptions) -> SchedulerMixin:
@@ -62,15 +61,17 @@ def new_denoiser(data: Samples, classes: int, pretrained: ModelMixin | None, opt
         # The null class starts as the base. The others start far apart, since a low rate could not part them in time.
         table = conditional.class_embedding.weight.detach().index_fill(0, torch.tensor(classes), 0)
         conditional.load_state_dict(pretrained.state_dict() | {"class_embedding.weight": table})
+        if BANDS_KEY in pretrained.config:
+            conditional.register_to_config(**{BANDS_KEY: pretrained.config[BANDS_KEY]})
         return conditional
-    if len(data.shape) == 3:
-        return sized_unet(data.shape, options.model_width, embeddings)
-    count = len(data.store)
-    mean = np.sum([batch.sum(0, dtype=np.float64) for batch in data.store.batches()], axis=0) / count
-    std = np.sqrt(np.sum([np.square(batch - mean).sum(0) for batch in data.store.batches()], axis=0) / count)
-    std = np.where(std > 0, std, CONSTANT_STD)
-    width = options.model_width or max(VECTOR_WIDTH, 2 * len(mean))
-    return VectorDenoiser(mean.tolist(), std.tolist(), width, num_class_embeds=embeddings)
+    shape = data.shape
+    if len(shape) == 1:
+        width = options.model_width or max(VECTOR_WIDTH, 2 * shape[0])
+        return VectorDenoiser(width=width, num_class_embeds=embeddings, **vector_config(data))
+    unet = sized_unet(shape, options.model_width, embeddings)
+    if shape.bands:
+        unet.register_to_config(**{BANDS_KEY: bands_config(data.store, shape.bands)})
+    return unet
 
 
 def model_arguments(model: ModelMixin) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..base.families import view
 from ..base.identity import hub_origin, weights_digest
+from ..data.columns import WHOLE_ROWS
 from ..data.labelled import LabelledImages, load_labelled_images
 from ..data.samples import Samples, ShuffledEpochs, load_samples, native_shape, open_samples
 from ..data.sources import Source, source_name
@@ -20,6 +21,7 @@ from ..hub.bases import Base
 from ..hub.layout import PIPELINE_STUB, RECORD
 from ..hub.save import check_folder
 from ..models.scales import DataScales
+from ..models.shapes import Shape
 from ..models.sizing import image_size
 from ..models.subspaces import ClassSubspaces
 from ..options import FitOptions, TrainOptions
@@ -41,16 +43,22 @@ from .run import TrainingRun, seeded
 PREVIEW_IMAGES = 30
 
 
-def _read_data(source: Source, shape: tuple[int, ...] | None, options: TrainOptions) -> Samples:
+def _read_data(source: Source, shape: Shape | None, options: TrainOptions) -> Samples:
     """In `shape`, or else in one that suits the data."""
     limit, seed = options.max_images, options.seed
 
-    def choose_shape(dataset: Dataset, column: str) -> tuple[int, ...]:
+    def choose_shape(dataset: Dataset, column: str) -> Shape:
+        if column != WHOLE_ROWS:
+            options.refuse(["ignore_columns"], "the data is not a table")
+            if not options.class_conditional:
+                options.refuse(["label_column"], "outside a table, labels are read only with `class_conditional`")
         # With labels, the rows are chosen by class, and may be any.
-        found = shape or native_shape(dataset, column, None if options.class_conditional else limit, seed)
+        found = shape or native_shape(dataset, column, None if options.class_conditional else limit, seed, options)
         if len(found) == 1:
             options.refuse(["resolution", "random_flip"], "the data are vectors")
-        return found if shape or len(found) == 1 else (found[0], *image_size(found[1:], options.resolution))
+        if shape or len(found) == 1:
+            return found
+        return Shape((found[0], *image_size(found[1:], options.resolution)), bands=found.bands)
 
     if options.class_conditional:
         return load_labelled_images(source, choose_shape, options, max_images=limit, seed=seed)
@@ -86,7 +94,8 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Pip
     >>> pipe = train_base("photos", resolution=32, output_dir="my-base")
 
     Args:
-        dataset: Images or vectors: a Hub id, a folder, a `datasets.Dataset` or an array. No labels are needed.
+        dataset: Images, vectors or a table: a Hub id, a folder, a file such as a CSV, a `datasets.Dataset`, a
+            DataFrame, an array or `(X, y)`. No labels are needed, and a table's `label_column` is left out.
         base: A pipeline to start from, or its Hub id or folder. It is copied, not changed.
     """
     run = TrainingRun(TrainOptions(**options), base, [RECORD])
@@ -96,7 +105,7 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Pip
     with seeded(chosen.seed, run.device):
         start = None if base is None else start_from(base, chosen)
         unet, scheduler = (None, new_scheduler(chosen)) if start is None else (start.unet, start.scheduler)
-        data = _read_data(dataset, None if start is None else start.shape, chosen)
+        data = _read_data(dataset, None if start is None else start.image_shape, chosen)
         class_names, counts = (
             (data.class_names, data.class_counts.tolist()) if isinstance(data, LabelledImages) else ([], [])
         )
@@ -106,11 +115,11 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Pip
     if run.folder is not None and not saves_as_stock(unet, scheduler):
         check_folder(run.folder, [PIPELINE_STUB])
     unseen = [index for index, count in enumerate(counts) if not count]
-    if len(data.shape) == 1 and chosen.objective == "diffusion":
+    if not data.shape.is_picture and chosen.objective == "diffusion":
         scheduler.register_to_config(clip_sample=False)
     new = view(unet, scheduler)
-    data = data.in_units(*new.units)
     run.say(f"{data.describe()} The {type(unet).__name__} has {unet.num_parameters():,} weights.")
+    data = data.for_base(new)
     defaults = loop_defaults(new, base is not None, chosen) | {"fisher_lambda": scheduler.config.get("trained_lambda")}
     run.settle(defaults, data=data.digest(), base=origin)
 
