@@ -235,6 +235,9 @@ class TrainOptions(LoopOptions, DataOptions):
     model_width: int | None = option(None, "the channels of the first layer, a multiple of 8", int, low=8)
     random_flip: bool = option(False, "also learn from mirror images", bool)
     max_images: int | None = option(None, "how many images to use at most; by default all", int, low=2)
+    ignore_columns: Converted[str | Sequence[str] | None, list[str] | None] = option(
+        None, "the columns of a table to leave out, besides its `label_column`", nargs="+", action="extend"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -244,9 +247,10 @@ class TrainOptions(LoopOptions, DataOptions):
             self.refuse(diffusion[self.fisher_lambda == 0 :], f"{self.objective} is not score matching")
         if self.objective != "bridge":
             self.refuse(["bridge_diffusivity"], f"the objective is {self.objective}")
-        if not self.class_conditional:
-            self.refuse(["label_dropout", "label_column"], "labels are read only with `class_conditional`")
-        self.refuse_several_labels("a conditional model takes one class")
+        if self.class_conditional:
+            self.refuse_several_labels("a conditional model takes one class")
+        else:
+            self.refuse(["label_dropout"], "labels are read only with `class_conditional`")
         if not self.bridge_diffusivity:
             raise ValueError("`bridge_diffusivity` must be positive. With none, use objective='flow_matching'.")
         if not 0 < self.label_dropout < 1:

@@ -17,7 +17,7 @@ from ..checks import check_count
 from ..labels.names import combination_name
 from ..options import DataOptions
 from ..pictures.notes import Notes, notes_of
-from .columns import find_label_columns, find_sample_column
+from .columns import find_label_columns, find_sample_column, spare_column
 from .labels import UNLABELLED, choose_rows, every_nth_in_class, read_labels, relabel, respell
 from .samples import Samples, note_surplus, read_rows
 from .sources import Source, open_split
@@ -137,7 +137,8 @@ def load_labelled_images(
     max_images = len(dataset) if max_images is None else max_images
     column = find_sample_column(dataset.features, options.image_column)
     notes = notes_of(dataset)
-    columns = find_label_columns(dataset.features, options.label_column or notes.label_columns)
+    given = options.label_column or notes.label_columns or spare_column(dataset.features, shape)
+    columns = find_label_columns(dataset.features, given)
     if not notes.label_columns:
         notes.sentences.insert(0, f"The labels are from column {', '.join(map(repr, columns))}.")
     attributes = columns if len(columns) > 1 else []

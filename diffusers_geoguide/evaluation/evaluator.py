@@ -17,6 +17,7 @@ from ..data.labelled import LabelledImages, load_labelled_images
 from ..data.sources import Source, source_name
 from ..distributed import process_state
 from ..labels.classes import Classes
+from ..models.shapes import Shape
 from ..options import EvaluationOptions
 from ..outputs import EVALUATION_FILES, prepare_output_dir
 from ..pipelines.guided import GuidedPipeline
@@ -24,7 +25,7 @@ from ..pipelines.loading import load_pipeline
 from ..signatures import takes
 from .estimates import Estimate, proportion
 from .extractors import Extractor, InceptionFeatures, load_extractor
-from .features import as_pixels, as_vectors, extract, reference_features
+from .features import ByThreeBands, as_pixels, as_vectors, extract, reference_features
 from .plots import plot_eta_sweep
 from .report import Report, Run
 from .sampling import sample_with_cost
@@ -71,7 +72,7 @@ class Evaluator:
             extractor: Your own features, in place of `feature_model`: from images in [0, 1] to `[batch, size]`.
         """
         self.options, self.state = EvaluationOptions(**options), process_state()
-        self.classes, self.shape = Classes(list(class_names)), tuple(shape)
+        self.classes, self.shape = Classes(list(class_names)), Shape.of(shape)
         if len(self.shape) not in (1, 3):
             raise ValueError(f"`shape` is {self.shape}; it must be (channels, height, width), or (size,) for vectors.")
         self.kind = "vectors" if len(self.shape) == 1 else "images"
@@ -108,6 +109,8 @@ class Evaluator:
 
     def _extract_reference(self, real: LabelledImages, extractor: Extractor | None) -> torch.Tensor:
         self.extractor = load_extractor(self.options.feature_model) if extractor is None else extractor
+        if self.shape.bands and extractor is None:
+            self.extractor = ByThreeBands(self.extractor)
         if isinstance(self.extractor, torch.nn.Module):
             self.extractor.to(self.state.device).eval()
         own_name = getattr(extractor, "__name__", type(extractor).__name__)

@@ -182,8 +182,8 @@ class EditingPipeline(GuidedPipeline):
         Example:
             >>> horse = pipe.edit("deer.png", "horse").images[0]
         """
-        if len(self.image_shape) != 3:
-            raise ValueError("This pipeline draws vectors, and only images can be edited.")
+        if not self.image_shape.is_picture:
+            raise ValueError("This pipeline draws vectors, rows or arrays of bands, and only pictures can be edited.")
         check_choice("method", self.check_call(method, num_inference_steps)[0], self.methods[:1])
         eta, strength, is_masked = to_builtin(eta), to_builtin(strength), mask_image is not None
         check_number("eta", eta)

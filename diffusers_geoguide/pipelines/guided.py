@@ -214,7 +214,7 @@ class GuidedPipeline(Pipeline):
             generator: One generator, or one for each image.
             latents: The standard normal draw to start from, `[images, channels, height, width]`.
             output_type: `"pil"`; `"np"` (channels last) or `"pt"`, in [0, 1]; or `"latent"`, the raw samples.
-                Vectors come in the data's units, and as an array in place of `"pil"`.
+                Vectors, bands and tables come in the data's units; in place of `"pil"`, as an array or a DataFrame.
             callback_on_step_end: Called with the pipeline, the step's index, its timestep and a dict of `"latents"`
                 and `"denoised"`. It may return a dict with new `"latents"`.
             return_dict: Whether to return a `GuidedOutput` rather than a tuple of the images alone.
