@@ -18,9 +18,12 @@ from ..options import TrainOptions
 from ..pipelines.trained import stock_scheduler
 from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.ou import OUFlowScheduler
+from .run import TrainingRun
 from .units import bands_config, vector_config
 
 VECTOR_WIDTH = 128
+# A longer run on few vectors learns to draw those very ones.
+STEPS, STEPS_PER_VECTOR, FEWEST_STEPS = 3000, 2, 300
 
 
 def new_scheduler(options: TrainOptions) -> SchedulerMixin:
@@ -80,13 +83,18 @@ def model_arguments(model: ModelMixin) -> dict[str, Any]:
     return {name: value for name, value in model.config.items() if name in names}
 
 
-def loop_defaults(base: FrozenBase, pretrained: bool, options: TrainOptions) -> dict[str, Any]:
-    vectors = len(base.shape) == 1
+def loop_defaults(base: FrozenBase, count: int, pretrained: bool, run: TrainingRun[TrainOptions]) -> dict[str, Any]:
+    """For `count` samples."""
+    vectors, options, steps = len(base.shape) == 1, run.options, STEPS
+    if vectors and run.checkpoint is not None:
+        steps = run.checkpoint.record["setup"]["max_train_steps"]
+    elif vectors:
+        steps = min(max(STEPS_PER_VECTOR * count, FEWEST_STEPS), STEPS)
     # A wider layer adds up more of Adam's equal steps, so it takes a lower rate.
     width = base.width / (VECTOR_WIDTH if vectors else 32)
     interval = 0 if options.output_dir is None else 500
     return {
-        "max_train_steps": 3000,
+        "max_train_steps": steps,
         "train_batch_size": 256 if vectors else 32,
         "optimizer": "adamw" if vectors or pretrained else "muon",
         "learning_rate": 3e-3 / max(width, 1) ** 1.5 / (10 if pretrained else 1),

@@ -120,7 +120,8 @@ def train_base(dataset: Source, base: Base | None = None, **options: Any) -> Pip
     new = view(unet, scheduler)
     run.say(f"{data.describe()} The {type(unet).__name__} has {unet.num_parameters():,} weights.")
     data = data.for_base(new)
-    defaults = loop_defaults(new, base is not None, chosen) | {"fisher_lambda": scheduler.config.get("trained_lambda")}
+    defaults = loop_defaults(new, len(data), base is not None, run)
+    defaults["fisher_lambda"] = scheduler.config.get("trained_lambda")
     run.settle(defaults, data=data.digest(), base=origin)
 
     gaussian = None

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp, kurtosis, norm
+from sklearn.datasets import load_wine
 from toys import save_transformer, seeded
 
 from diffusers_geoguide import Evaluator, add_classes, evaluate, fit_gegm, fit_linear, load_pipeline, train_base
@@ -95,6 +97,14 @@ def test_a_plain_array_learns_a_bounded_column_and_keeps_float64():
         assert kurtosis(drawn[:, column]) < -1.05 and ks_2samp(drawn[:, column], rows[:, column]).statistic < 0.05
         assert len(np.unique(drawn[:, column])) > 3900
     assert train_base(rows[:, :4], **BRIEF)(2).images.dtype == np.float32
+
+
+def test_a_small_table_is_not_learned_by_heart():
+    table = load_wine(as_frame=True).data
+    train, test = table.drop(index=table.index[::3]), table[::3]
+    drawn = train_base(train, progress=False)(300, generator=seeded()).images
+    generated, real = (np.median(cdist(rows, train, "seuclidean", V=train.var()).min(1)) for rows in (drawn, test))
+    assert 0.65 * real < generated < 1.3 * real
 
 
 def test_the_commands_fit_sample_and_evaluate_a_table(table, trained, tmp_path):
