@@ -31,6 +31,7 @@ from .frames import read_frame
 from .labels import UNLABELLED, read_labels, respell
 from .listing import SPREADSHEETS, list_folder, suffix
 from .local import find_tables, read_pictures
+from .numbers import is_fraction, texts_of
 from .remote import hub_splits
 from .spreadsheets import read_csv
 from .streams import spool
@@ -141,7 +142,9 @@ def _has_labels(dataset: Dataset, options: DataOptions, class_names: Sequence[st
     """Whether any row has a label, and one of `class_names` if those are given."""
     if not (column := _label_column(dataset, options)):
         return False
-    names, ids = read_labels(dataset, column, notes_of(dataset))
+    if not class_names and any(map(is_fraction, texts_of(dataset, column))):
+        return True
+    names, ids = read_labels(dataset, column, notes_of(dataset), are_classes=True)
     present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]
     if not class_names:
         return bool(present)
