@@ -54,7 +54,7 @@ def _reading(path: Path) -> Reading:
 
 
 def _find_header(rows: Rows) -> int | None:
-    """Of the rows above the first row of values, the fullest. The others are titles."""
+    """Of the rows above the first row of values, the one with the most names. The others are titles."""
     probed = rows[:PROBED_ROWS]
     counts = Counter(place for row in probed for place, cell in enumerate(row) if VALUE.fullmatch(cell))
     numeric = {place for place, count in counts.items() if count >= max(counts.values()) / 2}
@@ -65,13 +65,11 @@ def _find_header(rows: Rows) -> int | None:
         cells = [cell for place, cell in enumerate(row) if place in numeric and not _is_gap(cell)]
         return len(cells) > len(numeric) / 2 and all(map(VALUE.fullmatch, cells))
 
-    first = next((place for place, row in enumerate(probed) if holds_values(row)), 1)
-    place = max(range(first), key=lambda place: _filled(rows[place]), default=None)
-    return (
-        place
-        if place is not None and 2 * _filled(rows[place]) >= _filled(rows[-1 if first >= len(rows) else first])
-        else None
-    )
+    first = next((place for place, row in enumerate(probed) if holds_values(row)), None)
+    if first is None:
+        return 0
+    above = [place for place in range(first) if 2 * _filled(rows[place]) >= _filled(rows[first])]
+    return max(above, key=lambda place: sum(bool(c) and not VALUE.fullmatch(c) for c in rows[place]), default=None)
 
 
 def _without_footer(rows: Rows, notes: Notes) -> Rows:

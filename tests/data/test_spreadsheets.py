@@ -67,6 +67,10 @@ def test_a_mark_that_could_mean_two_things_is_not_guessed(read):
     assert "In column 'a', the mark in '1.234'" in notes.doubts[0]
 
 
+def test_a_first_row_with_a_stray_word_is_not_the_header(read):
+    assert read(",a,b\n0,5 kg,1\n1,2,3\n2,4,5\n3,6,7\n")["a"].tolist() == ["5 kg", "2", "4", "6"]
+
+
 def test_a_table_with_no_header_loses_no_row(read):
     notes = Notes()
     assert read("1.5,2,a\n3.5,4,b\n", notes=notes)["column_1"].tolist() == [1.5, 3.5]
