@@ -19,7 +19,7 @@ from ..labels.names import combination_name
 from ..labels.numbers import Number
 from ..options import DataOptions
 from ..pictures.notes import Notes, notes_of, some
-from .columns import LABEL_COLUMNS, find_label_columns, find_sample_column
+from .columns import LABEL_COLUMNS, find_label_columns, find_sample_column, spare_column
 from .labels import UNLABELLED, choose_rows, every_nth_in_class, read_labels, relabel, respell
 from .numbers import into_bands, read_numbers, standardized
 from .samples import Samples, load_samples, note_surplus, open_samples, read_rows
@@ -176,7 +176,8 @@ def load_labelled_images(
     max_images = len(dataset) if max_images is None else max_images
     column = find_sample_column(dataset.features, options.image_column)
     notes = notes_of(dataset)
-    columns = find_label_columns(dataset.features, options.label_column or notes.label_columns)
+    given = options.label_column or notes.label_columns or spare_column(dataset.features, shape)
+    columns = find_label_columns(dataset.features, given)
     if not notes.label_columns:
         notes.sentences.insert(0, f"The labels are from column {', '.join(map(repr, columns))}.")
     measured: dict[str, NDArray[np.float64]] = {}

@@ -17,6 +17,7 @@ from ..data.labelled import LabelledImages, load_labelled_images
 from ..data.sources import Source, source_name
 from ..distributed import process_state
 from ..labels.classes import Classes
+from ..models.shapes import Shape
 from ..options import EvaluationOptions
 from ..outputs import EVALUATION_FILES, prepare_output_dir
 from ..pipelines.guided import GuidedPipeline
@@ -24,7 +25,7 @@ from ..pipelines.loading import load_pipeline
 from ..signatures import takes
 from .estimates import Estimate, proportion
 from .extractors import Extractor, InceptionFeatures, load_extractor
-from .features import as_pixels, as_vectors, extract, reference_features
+from .features import ByThreeBands, as_pixels, as_vectors, extract, reference_features
 from .gauge import Gauge, Measure
 from .plots import plot_eta_sweep
 from .report import Report, Run
@@ -76,7 +77,7 @@ class Evaluator:
             measure: For a number, its true value for each of such images, in place of a judge's estimate.
         """
         self.options, self.state = EvaluationOptions(**options), process_state()
-        self.shape, is_number = tuple(shape), self.options.label_type == ["number"]
+        self.shape, is_number = Shape.of(shape), self.options.label_type == ["number"]
         if measure is not None and not is_number:
             raise ValueError("`measure` does not apply, because the labels are classes. Leave it out.")
         if len(self.shape) not in (1, 3):
@@ -118,6 +119,8 @@ class Evaluator:
 
     def _extract_reference(self, real: LabelledImages, extractor: Extractor | None) -> torch.Tensor:
         self.extractor = load_extractor(self.options.feature_model) if extractor is None else extractor
+        if self.shape.bands and extractor is None:
+            self.extractor = ByThreeBands(self.extractor)
         if isinstance(self.extractor, torch.nn.Module):
             self.extractor.to(self.state.device).eval()
         own_name = getattr(extractor, "__name__", type(extractor).__name__)
@@ -156,7 +159,7 @@ class Evaluator:
         scores = self.scorer(features, ids, confidence)
         if self.gauge is None:
             return scores
-        if self.kind == "images":
+        if self.shape.is_picture:
             images = as_pixels(images, self.shape, self.options.pixel_range) / 255
         return replace(scores, value_error=self.gauge.error(images, features, ids))
 

@@ -4,7 +4,6 @@ import copy
 import inspect
 from typing import Any
 
-import numpy as np
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler, ModelMixin, SchedulerMixin
 
@@ -12,16 +11,19 @@ from ..base.families import view
 from ..base.frozen import FrozenBase
 from ..data.samples import Samples
 from ..hub.bases import Base, load_base
+from ..models.shapes import BANDS_KEY
 from ..models.sizing import sized_unet
 from ..models.vector import VectorDenoiser
 from ..options import TrainOptions
 from ..pipelines.trained import stock_scheduler
 from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.ou import OUFlowScheduler
+from .run import TrainingRun
+from .units import bands_config, vector_config
 
 VECTOR_WIDTH = 128
-# A coordinate that never varies is given this spread, so that samples keep its value.
-CONSTANT_STD = 1e-4
+# A longer run on few vectors learns to draw those very ones.
+STEPS, STEPS_PER_VECTOR, FEWEST_STEPS = 3000, 2, 300
 
 
 def new_scheduler(options: TrainOptions) -> SchedulerMixin:
@@ -62,15 +64,17 @@ def new_denoiser(data: Samples, classes: int, pretrained: ModelMixin | None, opt
         # The null class starts as the base. The others start far apart, since a low rate could not part them in time.
         table = conditional.class_embedding.weight.detach().index_fill(0, torch.tensor(classes), 0)
         conditional.load_state_dict(pretrained.state_dict() | {"class_embedding.weight": table})
+        if BANDS_KEY in pretrained.config:
+            conditional.register_to_config(**{BANDS_KEY: pretrained.config[BANDS_KEY]})
         return conditional
-    if len(data.shape) == 3:
-        return sized_unet(data.shape, options.model_width, embeddings)
-    count = len(data.store)
-    mean = np.sum([batch.sum(0, dtype=np.float64) for batch in data.store.batches()], axis=0) / count
-    std = np.sqrt(np.sum([np.square(batch - mean).sum(0) for batch in data.store.batches()], axis=0) / count)
-    std = np.where(std > 0, std, CONSTANT_STD)
-    width = options.model_width or max(VECTOR_WIDTH, 2 * len(mean))
-    return VectorDenoiser(mean.tolist(), std.tolist(), width, num_class_embeds=embeddings)
+    shape = data.shape
+    if len(shape) == 1:
+        width = options.model_width or max(VECTOR_WIDTH, 2 * shape[0])
+        return VectorDenoiser(width=width, num_class_embeds=embeddings, **vector_config(data))
+    unet = sized_unet(shape, options.model_width, embeddings)
+    if shape.bands:
+        unet.register_to_config(**{BANDS_KEY: bands_config(data.store, shape.bands)})
+    return unet
 
 
 def model_arguments(model: ModelMixin) -> dict[str, Any]:
@@ -79,13 +83,18 @@ def model_arguments(model: ModelMixin) -> dict[str, Any]:
     return {name: value for name, value in model.config.items() if name in names}
 
 
-def loop_defaults(base: FrozenBase, pretrained: bool, options: TrainOptions) -> dict[str, Any]:
-    vectors = len(base.shape) == 1
+def loop_defaults(base: FrozenBase, count: int, pretrained: bool, run: TrainingRun[TrainOptions]) -> dict[str, Any]:
+    """For `count` samples."""
+    vectors, options, steps = len(base.shape) == 1, run.options, STEPS
+    if vectors and run.checkpoint is not None:
+        steps = run.checkpoint.record["setup"]["max_train_steps"]
+    elif vectors:
+        steps = min(max(STEPS_PER_VECTOR * count, FEWEST_STEPS), STEPS)
     # A wider layer adds up more of Adam's equal steps, so it takes a lower rate.
     width = base.width / (VECTOR_WIDTH if vectors else 32)
     interval = 0 if options.output_dir is None else 500
     return {
-        "max_train_steps": 3000,
+        "max_train_steps": steps,
         "train_batch_size": 256 if vectors else 32,
         "optimizer": "adamw" if vectors or pretrained else "muon",
         "learning_rate": 3e-3 / max(width, 1) ** 1.5 / (10 if pretrained else 1),
