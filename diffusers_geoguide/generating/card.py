@@ -1,10 +1,12 @@
 """The card of a generated data set: that it is generated, and how."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from huggingface_hub import DatasetCardData
 
+from ..hub.card_metadata import short_hash
 from ..hub.cards import LISTED_CLASSES
 from ..pipelines.guided import GuidedPipeline
 from ..text import as_text, markdown_table
@@ -67,11 +69,14 @@ def write_card(pipeline: GuidedPipeline, record: Mapping[str, Any], data: str | 
         (as_text(name), count) for name, count in zip(run["class_label"], run["num_images_per_label"], strict=True)
     ]
     more = f"\n`{RECORD}` lists all {len(counts)}.\n" * (len(counts) > LISTED_CLASSES)
+    # `datasets` caches a folder by its last name and this config, and would take another run's rows for these.
+    description = f"Generated run {short_hash(json.dumps(run, sort_keys=True))}"
+    files = [{"split": "train", "path": f"{DATA}/train-*"}]
     metadata = DatasetCardData(
         tags=["synthetic", "diffusers-geoguide"],
         annotations_creators=["machine-generated"],
         task_categories=["image-classification" if is_pictures else "tabular-classification"],
-        configs=[{"config_name": "default", "data_files": [{"split": "train", "path": f"{DATA}/train-*"}]}],
+        configs=[{"config_name": "default", "description": description, "data_files": files}],
     )
     has_confidence = pipeline.is_fitted and pipeline.settings.check_sigma is not None
     return TEMPLATE.format(

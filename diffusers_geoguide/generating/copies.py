@@ -19,7 +19,7 @@ REAL_AT_ONCE = 2048
 class Copy(NamedTuple):
     row: int
     source_row: int
-    distance: float  # a root mean square, of pixels in [0, 1] or in each coordinate's standard deviations
+    distance: float  # a root mean square, of pixels in [0, 1], of bands, or in each coordinate's standard deviations
 
 
 class CopyFinder:
@@ -34,10 +34,11 @@ class CopyFinder:
         scale = np.full_like(mean, 255 if real.dtype == np.uint8 else 1)
         if mean.ndim == 1:
             scale = np.sqrt(sum(np.square(part - mean).sum(0) for part in real.batches()) / len(real))
-        self.mean, self.scale = (torch.tensor(part).float().to(device) for part in (mean, np.where(scale, scale, 1)))
+        precision = np.result_type(real.dtype, np.float32)  # Values far from zero are centred in float64.
+        self.mean, self.scale = mean.astype(precision), np.where(scale, scale, 1).astype(precision)
 
     def _points(self, values: np.ndarray) -> Tensor:
-        return ((torch.from_numpy(values).to(self.device) - self.mean) / self.scale).flatten(1)
+        return torch.from_numpy((values - self.mean) / self.scale).float().flatten(1).to(self.device)
 
     def _nearest(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The distances of each point's nearest distinct rows, in rising order, and those rows."""

@@ -57,9 +57,8 @@ def _chosen(classes: ClassNames, labels: Sequence[Any]) -> list[str]:
 
 def _usual(classes: ClassNames) -> list[str]:
     """The combinations of several attributes if those were fitted, or else the classes, or else a number's bands."""
-    named = [name for name in classes.attributes if name not in classes.numbers]
-    if len(named) > 2 and named[-1] == "+".join(named[:-1]):
-        return [name for name in classes.available if name.startswith(f"{named[-1]}=")]
+    for attribute in filter(classes.is_combination, classes.attributes):
+        return [name for name in classes.available if name.startswith(f"{attribute}=")]
     return [name for name in classes.available if not classes.number_in(name)] or classes.available
 
 

@@ -148,9 +148,9 @@ def test_a_row_that_nearly_copies_the_data_is_reported(exact, tmp_path):
 
 
 def test_fresh_samples_of_the_datas_distribution_are_no_copies():
-    values = (np.random.default_rng(0).normal(size=(5300, 20)) * np.logspace(-3, 3, 20)).astype(np.float32)
+    values = 1.7e9 + np.random.default_rng(0).normal(size=(5300, 20)) * np.logspace(-3, 3, 20)
     real, samples = values[:5000], values[5000:]
-    samples[[7, 250]] = real[4500] * 1.05, real[3]
+    samples[[7, 250]] = real[4500] + 0.1 * real.std(0), real[3]
     found = CopyFinder(Store.of(real), torch.device("cpu")).find(np.split(samples, 3))
     assert [copy[:2] for copy in found] == [(7, 4500), (250, 3)]
 

@@ -120,6 +120,13 @@ def test_another_run_is_refused_by_name(linear, tmp_path, monkeypatch, is_finish
     assert len(load_dataset(str(tmp_path))["train"]) == 3
 
 
+def test_the_cache_of_datasets_does_not_take_one_run_for_another(exact, tmp_path):
+    for place, seed in ("a", 1), ("b", 2), ("a", 3):
+        out = tmp_path / place / "out"
+        generate_dataset(exact, out, seed=seed, overwrite_output_dir=True, **OPTIONS)
+        assert load_dataset(str(out))["train"]["seed"][:] == pq.read_table(out / "data")["seed"].to_pylist()
+
+
 def test_a_resume_keeps_the_runs_precision(linear, tmp_path, monkeypatch):
     linear.save_pretrained(tmp_path / "model")
 
