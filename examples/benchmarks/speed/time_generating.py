@@ -6,6 +6,7 @@ that of one call for the same images, from the same seeds.
 
 import argparse
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -29,6 +30,7 @@ def light_pipeline() -> Any:
     columns = {"image": [*map(Picture.fromarray, pixels)], "label": [*range(CLASSES)] * 20}
     data = Dataset.from_dict(columns, Features(image=Image(), label=ClassLabel(num_classes=CLASSES)))
     torch.manual_seed(0)
+    warnings.filterwarnings("ignore", "The classes are told apart no better")  # The pictures are noise.
     return fit_linear(light_base(SIDE), data, rank=16, num_background=0, num_trials=0, progress=False)
 
 
