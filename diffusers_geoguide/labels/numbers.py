@@ -40,7 +40,7 @@ class Number:
 
     def read(self, name: str, given: Any) -> float:
         """The value that a call asks for, as a number or as text."""
-        value = to_builtin(given)
+        value: Any = to_builtin(given)
         if isinstance(value, str):
             try:
                 value = dict(zip(self.band_names(name), self.centres, strict=True)).get(f"{name}={value}") or float(
@@ -48,8 +48,12 @@ class Number:
                 )
             except ValueError:
                 value = None
-        slack = OVERHANG * (self.high - self.low)
-        if isinstance(value, bool) or not isinstance(value, Real) or not self.low - slack <= value <= self.high + slack:
+        slack = OVERHANG * (span := self.high - self.low)
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, Real)
+            or not -slack <= float(value) - self.low <= span + slack
+        ):
             raise ValueError(
                 f"{name!r} is {given!r}; it must be a number in the range that was fitted, {self.low:.12g} to "
                 f"{self.high:.12g}."
