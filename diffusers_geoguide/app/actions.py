@@ -53,9 +53,9 @@ class Actions:
             raise ValueError(
                 f"This {type(pipeline).__name__} has no saved class guidance. Fit some with `geoguide fit`."
             )
-        if len(shape := pipeline.image_shape) != 3 or shape[0] not in MODES:
+        if not (shape := pipeline.image_shape).is_picture or shape[0] not in MODES:
             raise ValueError(
-                f"The app shows grey or colour pictures, and this model's samples have the shape {tuple(shape)}. "
+                f"The app shows grey or colour pictures, and this model draws arrays of shape {tuple(shape)}. "
                 "Use `geoguide sample`."
             )
 

@@ -12,6 +12,7 @@ from ..pipelines.guided import GuidedPipeline
 from ..text import as_text, markdown_table
 from .layout import DATA, RECORD
 from .options import CALL_OPTIONS
+from .rows import free_name
 
 TEMPLATE = """---
 {metadata}
@@ -34,8 +35,8 @@ the class that the model was asked for, and no person has checked it.
 ```python
 import torch
 
-name = dataset.features["label"].int2str(row["label"])
-sample = pipe(name, generator=torch.Generator().manual_seed(row["seed"]), {keywords}).images
+name = {names}[row["{label}"]]
+sample = pipe(name, generator=torch.Generator().manual_seed(row["{seed}"]), {keywords}).images
 ```
 
 ## Copies of real data
@@ -50,8 +51,8 @@ def _copies(count: int | None) -> str:
     return f"Of these rows, {count:,} nearly copy a row of the data that the run was given. No other data was searched."
 
 
-def write_card(pipeline: GuidedPipeline, record: Mapping[str, Any], data: str | None) -> str:
-    """`data` is the Hub id of the data that the run was given."""
+def write_card(pipeline: GuidedPipeline, record: Mapping[str, Any], data: str | None, classes: list[str]) -> str:
+    """`data` is the Hub id of the data that the run was given, and `classes` are its names as the pipeline has them."""
     run, is_pictures = record["run"], len(pipeline.image_shape) == 3
     fit = (pipeline.subspaces.config.fitted_on if pipeline.is_fitted else None) or {}
     base, call = fit.get("base") or {}, {name: run[name] for name in CALL_OPTIONS if run[name] is not None}
@@ -79,7 +80,11 @@ def write_card(pipeline: GuidedPipeline, record: Mapping[str, Any], data: str | 
         configs=[{"config_name": "default", "description": description, "data_files": files}],
     )
     has_confidence = pipeline.is_fitted and pipeline.settings.check_sigma is not None
+    label, seed = (free_name(name, [c.name for c in pipeline.image_shape.columns]) for name in ("label", "seed"))
     return TEMPLATE.format(
+        names=f'dataset.features["{label}"].names' if classes == run["class_names"] else repr(classes),
+        label=label,
+        seed=seed,
         metadata=metadata.to_yaml(),
         total=sum(run["num_images_per_label"]),
         confidence="Its `confidence` is the model's own estimate that the label is right."

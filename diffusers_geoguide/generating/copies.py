@@ -19,7 +19,7 @@ REAL_AT_ONCE = 2048
 class Copy(NamedTuple):
     row: int
     source_row: int
-    distance: float  # a root mean square, of pixels in [0, 1], of bands, or in each coordinate's standard deviations
+    distance: float  # a root mean square, of pixels in [0, 1], or in each coordinate's or band's standard deviations
 
 
 class CopyFinder:
@@ -31,9 +31,10 @@ class CopyFinder:
         self.distinct = np.zeros(len(real), bool)
         self.distinct[np.unique(np.fromiter(hashes, "S8", len(real)), return_index=True)[1]] = True
         mean = sum(part.sum(0, np.float64) for part in real.batches()) / len(real)
-        scale = np.full_like(mean, 255 if real.dtype == np.uint8 else 1)
-        if mean.ndim == 1:
-            scale = np.sqrt(sum(np.square(part - mean).sum(0) for part in real.batches()) / len(real))
+        scale = np.full_like(mean, 255)
+        if real.dtype != np.uint8:  # Each coordinate, or each band, counts in its own deviations.
+            variances = sum(np.square(part - mean).sum(0) for part in real.batches()) / len(real)
+            scale = np.sqrt(variances.mean(tuple(range(1, mean.ndim)), keepdims=True))
         precision = np.result_type(real.dtype, np.float32)  # Values far from zero are centred in float64.
         self.mean, self.scale = mean.astype(precision), np.where(scale, scale, 1).astype(precision)
 

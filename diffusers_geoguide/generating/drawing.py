@@ -14,7 +14,7 @@ from ..distributed import process_state
 from ..pipelines.guided import GuidedPipeline
 from .options import GenerateOptions
 from .plan import Plan, row_seeds
-from .rows import Drawn, to_table
+from .rows import Drawn, attribute_values, to_table
 
 # A call's redraws end in a few part-filled batches, which cost little beside this many full ones. A kill loses a call.
 BATCHES_IN_A_CALL, MAX_CALL_ROWS = 32, 8192
@@ -52,6 +52,8 @@ def draw_rows(
     state, batch_size = process_state(), options.batch_size or pipeline.default_batch_size
     stretch = state.num_processes * batch_size * min(BATCHES_IN_A_CALL, max(1, MAX_CALL_ROWS // batch_size))
 
+    attributes = attribute_values(pipeline.classes, classes)
+
     def draw(rows: range, first: int) -> Drawn:
         labels, seeds = plan.labels(rows), row_seeds(options.seed, rows)
         output = _reporting(pipeline, lambda done: bar.update(first + done * state.num_processes - bar.n))(
@@ -65,7 +67,7 @@ def draw_rows(
 
     def store(parts: list[Drawn]) -> None:
         for part in parts if state.is_main_process else ():
-            write(to_table(part, plan.names))
+            write(to_table(part, plan.names, attributes))
 
     hidden = not (options.progress and state.is_main_process)
     written: Future[None] | None = None

@@ -131,6 +131,7 @@ class _Run:
 
     def __init__(self, pipeline: GuidedPipeline, root: Path, source: Source | None, options: GenerateOptions) -> None:
         self.pipeline, self.root, self.source, self.options = pipeline, root, source, options
+        self.data_name = None if source is None else source_name(source)  # A folder may be moved before the end.
         self.given: GivenData | None = None
         self.shards: folder.Shards | None = None
         self.record: dict[str, Any] = {}
@@ -166,6 +167,7 @@ class _Run:
         root, options = self.root, self.options
         self.pipeline.check_call(options.method, options.num_inference_steps)
         plan, classes = self._plan()
+        self.classes = classes
         run = describe_run(self.pipeline, plan, options, self.given.samples.digest() if self.given else None)
         shard_rows = math.ceil(SHARD_VALUES / (math.prod(self.pipeline.image_shape) + ROW_OVERHEAD))
         self.record = {"format_version": FORMAT_VERSION, "run": run, "shard_rows": shard_rows}
@@ -173,7 +175,7 @@ class _Run:
         folder.settle(root)
         unfinished, finished = read_record(root / WORK), read_record(root)
         resumes = self._is_same(unfinished, "an unfinished")
-        is_done = not resumes and self._is_same(finished, "a finished")
+        is_done = not (resumes or options.overwrite_output_dir) and self._is_same(finished, "a finished")
         if options.push_to_hub:  # A wrong name or token shows now, not after the work.
             DatasetRepository(root, run, options)
         if is_done and finished and self._is_whole(finished, len(plan)):
@@ -206,8 +208,8 @@ class _Run:
             copies = self.given.copies(shards.paths, self.pipeline._execution_device)
             listing = "".join(f"{','.join(map(str, line))}\n" for line in [Copy._fields, *copies])
             self.record["near_copies"] = len(copies)
-        name = None if self.source is None else source_name(self.source)
-        folder.finish(self.root, self.record, write_card(self.pipeline, self.record, name), listing)
+        card = write_card(self.pipeline, self.record, self.data_name, self.classes)
+        folder.finish(self.root, self.record, card, listing)
 
     def close(self) -> Generated:
         root, options, run = self.root, self.options, self.record["run"]

@@ -10,7 +10,7 @@ import torch
 from datasets import Dataset
 from numpy.typing import NDArray
 
-from ..data.columns import find_label_columns, find_sample_column
+from ..data.columns import find_label_columns, find_sample_column, spare_column
 from ..data.labels import read_labels
 from ..data.samples import load_samples
 from ..data.sources import Source, open_split
@@ -33,7 +33,9 @@ class GivenData:
     def labels(self) -> tuple[list[str], NDArray[np.int64], str]:
         """The class names, each row's id, and their column."""
         notes = notes_of(self.dataset)
-        column = find_label_columns(self.dataset.features, self.options.label_column or notes.label_columns)[0]
+        features = self.dataset.features
+        given = self.options.label_column or notes.label_columns or spare_column(features, self.shape)
+        column = find_label_columns(features, given)[0]
         return *read_labels(self.dataset, column, notes, self.options.label_type == ["class"]), column
 
     def _stored(self, shards: Iterable[Path]) -> Iterator[NDArray]:

@@ -43,6 +43,8 @@ class GenerateOptions(ModelOptions, DataOptions):
     push_copies: bool = option(False, "push in public even if rows nearly copy the data", bool)
 
     def __post_init__(self) -> None:
+        if isinstance(self.class_label, Mapping):
+            raise ValueError(f"`class_label` is {self.class_label}, but a row has one class. Give a list of names.")
         if isinstance(asked := self.num_images_per_label, Mapping):
             self.refuse(["class_label"], "`num_images_per_label` names the classes")
             vars(self).update(class_label=[*asked], num_images_per_label=[*asked.values()])
@@ -67,7 +69,7 @@ class GenerateOptions(ModelOptions, DataOptions):
                 )
             self.refuse([*own_fields(DataOptions), "push_copies"], "no `dataset` is given")
         elif self.num_images_per_label is not None:
-            self.refuse(["label_column", "label_type"], "labels are read only to balance data, and a count is given")
+            self.refuse(["label_type"], "labels are read only to balance data, and a count is given")
         elif "number" in (self.label_type or ()):
             raise ValueError("`label_type` is 'number', and only classes can be balanced. Give `num_images_per_label`.")
 

@@ -52,6 +52,11 @@ def _chosen(classes: ClassNames, labels: Sequence[Any]) -> list[str]:
     names = [label if classes.number_in(label) else classes.names[classes.to_id(label)] for label in labels]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"`class_label` has {repeated[0]!r} twice. Name each class once.")
+    if classes.attributes and len({name.partition("=")[0] for name in names}) > 1:
+        raise ValueError(
+            f"`class_label` has {names}, of several attributes, and a row has one label. Name the values of one "
+            "attribute, or fitted combinations such as 'kind+colour=car+red'."
+        )
     return names
 
 

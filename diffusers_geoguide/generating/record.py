@@ -4,11 +4,13 @@ import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
+from uuid import uuid4
 
 from torch import nn
 
 from ..base.identity import weights_digest
 from ..base.modes import why_unreadable
+from ..models.shapes import BANDS_KEY
 from ..pipelines.guided import GuidedPipeline
 from .options import CALL_OPTIONS, GenerateOptions
 from .plan import Plan
@@ -25,10 +27,10 @@ def _plain(value: Any) -> Any:
 
 
 def model_digest(pipeline: GuidedPipeline) -> str:
-    """Of its parts' configs and weights, wherever they were loaded from."""
-    parts = {}
+    """Of its parts' configs and weights, wherever they were loaded from. A loss of the user's is never the same."""
+    parts: dict[str, Any] = {"loss": uuid4().hex} if hasattr(pipeline, "loss") else {}
     for name, part in pipeline.components.items():
-        config = {key: value for key, value in getattr(part, "config", {}).items() if not key.startswith("_")}
+        config = {key: value for key, value in getattr(part, "config", {}).items() if key[0] != "_" or key == BANDS_KEY}
         has_weights = isinstance(part, nn.Module) and not why_unreadable(part)
         parts[name] = type(part).__name__, _plain(config), weights_digest(part) if has_weights else None
     return hashlib.sha256(json.dumps([type(pipeline).__name__, parts], sort_keys=True).encode()).hexdigest()

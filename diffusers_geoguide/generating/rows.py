@@ -1,6 +1,7 @@
 """What a pipeline returns, as the columns of a data set."""
 
 import io
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow as pa
 from datasets import Array3D, ClassLabel, Dataset, Features, Image, List, Value
 from numpy.typing import NDArray
 from PIL.Image import Image as Picture
+
+from ..labels.names import ClassNames
 
 PREFIX = "generated_"
 
@@ -43,8 +46,26 @@ def _sample_columns(samples: Any) -> tuple[dict[str, Any], Features]:
     return {"image": Dataset.from_dict({"image": samples}, features).data.column("image")}, features
 
 
-def to_table(drawn: Drawn, names: list[str]) -> pa.Table:
-    """Its schema holds the features that `datasets` reads. A table's own column keeps its name, and ours gives way."""
+def free_name(name: str, taken: Collection[str]) -> str:
+    """A table's own column keeps its name, and ours gives way."""
+    return free_name(PREFIX + name, taken) if name in taken else name
+
+
+def attribute_values(classes: ClassNames, labels: Sequence[str]) -> dict[str, pa.Array]:
+    """For each attribute that `labels` ask for, its value in each of them, or null."""
+    singles = [name for name in classes.attributes if not classes.is_combination(name)]
+    rows = []
+    for label in labels if singles else ():
+        attribute, _, value = label.partition("=")
+        # A value with a plus in it leaves the parts of a combination unknown.
+        names, values = (singles, value.split("+")) if classes.is_combination(attribute) else ([attribute], [value])
+        pairs = zip(names, values, strict=False) if len(values) == len(attribute.split("+")) or len(names) == 1 else ()
+        rows.append(dict([number] if (number := classes.number_in(label)) else pairs))
+    return {name: pa.array([row.get(name) for row in rows]) for name in singles if any(name in row for row in rows)}
+
+
+def to_table(drawn: Drawn, names: list[str], attributes: Mapping[str, pa.Array] | None = None) -> pa.Table:
+    """Its schema holds the features that `datasets` reads. `attributes` have a value for each of `names`."""
     columns, features = _sample_columns(drawn.samples)
     confidence = pa.nulls(len(drawn.labels), pa.float32()) if drawn.confidence is None else drawn.confidence
     for name, values, feature in (
@@ -52,7 +73,9 @@ def to_table(drawn: Drawn, names: list[str]) -> pa.Table:
         ("seed", drawn.seeds, Value("int64")),
         ("confidence", confidence, Value("float32")),
     ):
-        while name in columns:
-            name = PREFIX + name
+        name = free_name(name, columns)
         columns[name], features[name] = values, feature
+    for name, values in (attributes or {}).items():
+        if name not in columns:
+            columns[name], features[name] = values.take(drawn.labels), Value(str(values.type))
     return pa.table(columns, features.arrow_schema)

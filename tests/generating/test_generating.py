@@ -21,7 +21,7 @@ from diffusers_geoguide.data.store import Store
 from diffusers_geoguide.generating import generate
 from diffusers_geoguide.generating.copies import CopyFinder
 from diffusers_geoguide.generating.plan import Plan, plan_counts, row_seeds
-from diffusers_geoguide.generating.rows import Drawn, to_table
+from diffusers_geoguide.generating.rows import Drawn, attribute_values, to_table
 from diffusers_geoguide.labels.names import ClassNames
 from diffusers_geoguide.labels.numbers import Number
 
@@ -274,3 +274,16 @@ def test_copies_are_not_made_public_unasked(exact, hub, tmp_path):
     assert [*hub.repositories["datasets/me/copies"].files] == [".gitattributes"]
     assert generate_dataset(exact, tmp_path / "out", tmp_path / "real", push_copies=True, **options).near_copies == 11
     assert {"README.md", "near_copies.csv"} & hub.repositories["datasets/me/copies"].files.keys() == {"README.md"}
+
+
+def test_each_attribute_and_number_gets_a_column():
+    names = ["kind=car", "colour=red", "kind+colour=car+red", "size=1", "size=2"]
+    classes = ClassNames(
+        names, attributes=["kind", "colour", "kind+colour", "size"], numbers={"size": Number(0, 3, 1.5, 1, [1, 2])}
+    )
+    labels = ["kind=car", "kind+colour=car+red", "size=2.5"]
+    drawn = Drawn(np.zeros((3, 2), np.float32), np.array([2, 1, 0]), np.arange(3), None)
+    table = to_table(drawn, labels, attribute_values(classes, labels)).select(["kind", "colour", "size"]).to_pydict()
+    assert table == {"kind": [None, "car", "car"], "colour": [None, "red", None], "size": [2.5, None, None]}
+    with pytest.raises(ValueError, match="several attributes"):
+        plan_counts(classes, ["kind=car", "colour=red"], [1])
