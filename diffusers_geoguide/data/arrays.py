@@ -93,8 +93,11 @@ def read_pair(pair: tuple, options: DataOptions) -> Dataset:
     if len(labels) != len(dataset):
         raise ValueError(f"`y` has {len(labels)} rows, and there are {len(dataset)} samples.")
     notes.label_columns = [*map(str, labels.columns)]
-    dataset = dataset.remove_columns([name for name in notes.label_columns if name in dataset.features])
     for name, column in labels.items():
+        if str(name) in dataset.features:
+            if dataset[str(name)][:] != to_arrow(column).to_pylist():
+                raise ValueError(f"`X` and `y` have different columns that are both named {name!r}. Rename one.")
+            dataset = dataset.remove_columns(str(name))
         dataset = dataset.add_column(str(name), to_arrow(column))
     return with_notes(dataset, notes)
 

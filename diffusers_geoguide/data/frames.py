@@ -53,7 +53,11 @@ def match_columns(names: Sequence[str], present: Sequence[str]) -> list[str]:
 
 def _label_columns(features: Features, options: DataOptions, notes: Notes) -> list[str]:
     typed = [name for name, feature in features.items() if isinstance(feature, ClassLabel)]
-    return options.label_column or notes.label_columns or typed or named_like(features, TABLE_LABELS)[:1]
+    if found := options.label_column or notes.label_columns or typed:
+        return found
+    if len(named := named_like(features, TABLE_LABELS)) > 1:
+        raise ValueError(f"Cannot tell which of {named} is the label column. Set `label_column` (--label_column).")
+    return named
 
 
 def _value_columns(features: Features, options: DataOptions, notes: Notes) -> list[str]:

@@ -19,7 +19,7 @@ from ..labels.names import combination_name
 from ..labels.numbers import Number
 from ..options import DataOptions
 from ..pictures.notes import Notes, notes_of, some
-from .columns import LABEL_COLUMNS, find_label_columns, find_sample_column, spare_column
+from .columns import TABLE_LABELS, find_label_columns, find_sample_column, named_like, spare_column
 from .labels import UNLABELLED, choose_rows, every_nth_in_class, read_labels, relabel, respell
 from .numbers import into_bands, read_numbers, standardized
 from .samples import Samples, load_samples, note_surplus, open_samples, read_rows
@@ -244,7 +244,11 @@ def load_concept(source: Source, shape: Sequence[int], options: DataOptions, nam
     if options.streaming or isinstance(source, IterableDataset | IterableDatasetDict):  # It would drop any labels.
         raise ValueError("A concept is not read from a stream. Give a folder or a `Dataset` of its pictures alone.")
     dataset, column = open_samples(source, replace(options, label_column=None), limit)
-    for label in dataset.features.keys() & LABEL_COLUMNS:
+    for label in [
+        *named_like(dataset.features, TABLE_LABELS),
+        *spare_column(dataset.features, shape),
+        *notes_of(dataset).label_columns,
+    ]:
         if len(present := _classes_in(dataset, label)) > 1 and respell([name], present)[0] in present:
             raise ValueError(
                 f"A concept takes every picture for {name!r}, and these are labelled {some(present)}. Give only its "

@@ -7,8 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from ..pictures.notes import Notes, some
+from .columns import TABLE_LABELS
 from .labels import MAYBE_MISSING, MISSING
 from .tables import Reading, readings
+from .words import plain
 
 # By its decimal mark, the marks that may part a number's thousands.
 GROUPINGS = {".": "[,' \u2019\u00a0\u202f]", ",": "[.' \u2019\u00a0\u202f]"}
@@ -60,6 +62,8 @@ def _find_header(rows: Rows) -> int | None:
     numeric = {place for place, count in counts.items() if count >= max(counts.values()) / 2}
     if not numeric or [*filter(None, rows[0])] == [*map(str, range(max(_filled(rows[0]), 3)))]:  # as pandas names them
         return 0
+    if _filled(rows[0]) == _width(rows) and any(plain(cell) in TABLE_LABELS for cell in rows[0]):
+        return 0
 
     def holds_values(row: list[str]) -> bool:
         cells = [cell for place, cell in enumerate(row) if place in numeric and not _is_gap(cell)]
@@ -91,7 +95,9 @@ def _cells(path: Path, rows: Rows, notes: Notes) -> pd.DataFrame:
         notes.say(f"The table has no header, so its columns are named {some(header)}.", doubt=True)
     else:
         notes.leave_out("rows above the header", [" ".join(row).strip()[:40] for row in rows[:place]])
-        header, rows = rows[place], [row for row in rows[place + 1 :] if row != rows[place]]
+        header, rows = rows[place], rows[place + 1 :]
+        if not all(map(VALUE.fullmatch, header)):  # A row of values may equal a header of numbers.
+            rows = [row for row in rows if row != header]
     rows = _without_footer(rows, notes)
     if rows and all(len(row) == len(header) + 1 and row[-1] for row in rows):  # R leaves its row names unnamed.
         header = ["", *header]

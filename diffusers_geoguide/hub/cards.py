@@ -40,9 +40,10 @@ def _usage(pipeline: Any, index: Mapping[str, Any], base: Mapping[str, Any], fil
     if hasattr(pipeline, "loss"):
         lines.append("pipe.loss = lambda samples, class_ids: samples.flatten(1).mean(1)  # your own loss goes here")
     call = f"{_example(pipeline.classes)!r}, eta=1.0" if hasattr(pipeline, "classes") else "1"
+    first_one = "" if pipeline.image_shape.columns else "[0]"
     plain = where if TRAINED in index else f'{where}, custom_pipeline="pipeline", trust_remote_code=True'
     return {
-        "snippet": "\n".join([*lines, f"sample = pipe({call}).images[0]"]),
+        "snippet": "\n".join([*lines, f"sample = pipe({call}).images{first_one}"]),
         "plain_arguments": plain if is_exported(pipeline) and not index.get(GUIDANCE_ONLY) else "",
     }
 

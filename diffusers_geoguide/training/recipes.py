@@ -19,7 +19,7 @@ from ..pipelines.trained import stock_scheduler
 from ..schedulers.bridge import BridgeScheduler
 from ..schedulers.ou import OUFlowScheduler
 from .run import TrainingRun
-from .units import bands_config, vector_config
+from .units import bands_config, vector_config, widen
 
 VECTOR_WIDTH = 128
 # A longer run on few vectors learns to draw those very ones.
@@ -58,6 +58,7 @@ def new_denoiser(data: Samples, classes: int, pretrained: ModelMixin | None, opt
     """With `classes`, it embeds each of them and then the null class."""
     embeddings = classes + 1 if classes else None
     if pretrained is not None:
+        widen(pretrained, data)
         if not classes:
             return pretrained
         conditional = type(pretrained)(**{**model_arguments(pretrained), "num_class_embeds": embeddings})

@@ -194,3 +194,19 @@ def test_bands_are_saved_fitted_sampled_and_evaluated(tmp_path):
         fit_linear(base, (np.where(labels[:, None, None, None], np.nan, images), labels))
     with pytest.raises(ValueError, match="one image with near copies"):
         fit_linear(base, (images[labels] + np.arange(24)[:, None, None, None] / 100, labels))
+
+
+def test_further_training_is_not_trapped_in_the_old_range():
+    values, brief = np.random.default_rng(0).random((200, 2)), {"max_train_steps": 1, "progress": False}
+    tuned = train_base(values + 10, train_base(values, **brief), **brief)
+    assert np.allclose(tuned.unet.config.data_range, [values.min(0), values.max(0) + 10])
+    with pytest.raises(ValueError, match="outside the base's range"), pytest.warns(UserWarning, match="units"):
+        train_base(pd.DataFrame(values + 10), train_base(pd.DataFrame(values), **brief), **brief)
+
+
+def test_labels_that_could_be_mistaken_for_values_are_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 3)))
+    with pytest.raises(ValueError, match="both named"):
+        train_base((frame, pd.DataFrame([0, 1] * 15)))
+    with pytest.raises(ValueError, match="Cannot tell which"):
+        train_base(frame.rename(columns={0: "class", 1: "target"}))
