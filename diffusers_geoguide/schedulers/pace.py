@@ -18,7 +18,6 @@ class Pace:
     lead: float  # the factor on the second-order term
     last_lead: float  # the share of the estimate's last change that the finished sample is given once more
     fisher_lambda: float
-    contrast: float = 0.0  # of the push away from the Gaussian of all the data
 
     def calibration(self, schedule: NoiseSchedule, steps: int, sigma_max: float, sigma_min: float) -> Calibration:
         spaced = np.linspace(sigma_max ** (1 / self.power), sigma_min ** (1 / self.power), steps) ** self.power
@@ -30,4 +29,4 @@ class Pace:
             # The first change is mostly guidance setting in, which says little about the next.
             reach *= self.lead if after and index > 1 else 1
             weights.append([-reach, 1 + reach])
-        return Calibration(timesteps.tolist(), weights, [self.fisher_lambda] * (steps - 1) + [0.0], self.contrast)
+        return Calibration(timesteps.tolist(), weights, [self.fisher_lambda] * (steps - 1) + [0.0], contrast=0.0)
