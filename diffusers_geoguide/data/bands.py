@@ -77,7 +77,7 @@ def read_bands(entries: Iterable[tuple[int, Any]], shape: Shape, notes: Notes) -
         if not np.isfinite(image).all():
             raise ValueError(f"Image {row} holds NaN or infinite values. Fill them in, or leave such images out.")
         count += 1
-        outside += bool(bands.low) and np.mean((image < np.array(bands.low)) | (image > np.array(bands.high))) > 0.5
+        outside += bool(bands.low and np.mean((image < np.array(bands.low)) | (image > np.array(bands.high))) > 0.5)
         yield _resized(image, shape[1:])
     if outside > count / 2:
         span = f"{min(bands.low):g} to {max(bands.high):g}"
