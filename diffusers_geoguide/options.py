@@ -165,7 +165,7 @@ class DataOptions(OutputOptions):
     def label_types(self, place: int) -> tuple[str | None, str | None]:
         """That of one label column, and that which it has if it is ambiguous: one for several settles only those."""
         types: list[Any] = self.label_type or [None]
-        return (types[place], None) if len(types) == len(self.label_column or [""]) else (None, types[0])
+        return (types[place], None) if place < len(types) == len(self.label_column or [""]) else (None, types[0])
 
     def refuse_several_labels(self, reason: str) -> None:
         if len(self.label_column or ()) > 1:
