@@ -200,7 +200,7 @@ class Evaluator:
         unguided = unguided or next((run for run in runs if run.sorted_scores), None)
         source, count = "Inception" if self.probabilities else "judge", len(self.scorer.real)
         accuracy = self.scorer.judge.accuracy
-        own_error = self.gauge and self.gauge.own_error
+        own_error = self.gauge.own_error if self.gauge else None
         return Report(self.features, count, source, accuracy, list(runs), self.split, unguided, self.kind, own_error)
 
 

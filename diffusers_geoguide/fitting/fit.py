@@ -195,7 +195,7 @@ def _tune(
     elif not is_linear and pipeline.settings.method == pipeline.methods[0]:
         own = tune(pipeline, pipeline, real, count, *common)
         tuned[pipeline.methods[0]] = own.settings
-    return tuned, own and Verdict(pipeline.classes, own, is_held_out, is_linear)
+    return tuned, Verdict(pipeline.classes, own, is_held_out, is_linear) if own else None
 
 
 @torch.inference_mode(False)
@@ -247,6 +247,8 @@ def _fit[Fitted: GuidedPipeline](
     record["tuned"], verdict = _tune(assemble(quick, *nets), training, held_out, run, generator)
     subspaces.register_to_config(fitted_on=record | (verdict.figures() if verdict else {}))
     pipeline = export(assemble(base, *nets), run)
-    for finding in filter(None, [verdict, images.numbers and NumberVerdict(pipeline.classes.numbers)]):
-        announce(finding, run)
+    if verdict:
+        announce(verdict, run)
+    if images.numbers:
+        announce(NumberVerdict(pipeline.classes.numbers), run)
     return pipeline

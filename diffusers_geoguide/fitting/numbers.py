@@ -22,8 +22,8 @@ GUESSING = 0.8  # an error, in standard deviations, that is hardly better than a
 
 @torch.no_grad()
 def _measure_errors(pipeline: GeGMPipeline, real: LabelledImages) -> dict[str, Number]:
-    assert real.values is not None
     real = replace(real, rows=real.rows.unique())
+    assert real.values is not None
     batches = torch.arange(len(real)).split(pipeline.default_batch_size)
     readings = torch.cat([pipeline._outputs(real.samples(rows, pipeline.base.device))[1] for rows in batches])
     errors = (broadcast(readings).cpu() - real.values[real.rows]).square().nanmean(0).sqrt().nan_to_num(1)

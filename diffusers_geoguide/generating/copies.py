@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,10 +30,10 @@ class CopyFinder:
         hashes = (hashlib.blake2b(row, digest_size=8).digest() for row in chain.from_iterable(real.batches()))
         self.distinct = np.zeros(len(real), bool)
         self.distinct[np.unique(np.fromiter(hashes, "S8", len(real)), return_index=True)[1]] = True
-        mean = sum(part.sum(0, np.float64) for part in real.batches()) / len(real)
+        mean: Any = sum(part.sum(0, np.float64) for part in real.batches()) / len(real)
         scale = np.full_like(mean, 255)
         if real.dtype != np.uint8:  # Each coordinate, or each band, counts in its own deviations.
-            variances = sum(np.square(part - mean).sum(0) for part in real.batches()) / len(real)
+            variances: Any = sum(np.square(part - mean).sum(0) for part in real.batches()) / len(real)
             scale = np.sqrt(variances.mean(tuple(range(1, mean.ndim)), keepdims=True))
         precision = np.result_type(real.dtype, np.float32)  # Values far from zero are centred in float64.
         self.mean, self.scale = mean.astype(precision), np.where(scale, scale, 1).astype(precision)

@@ -32,6 +32,7 @@ def net_potential(
     def potential(denoiser: Denoiser, x: Tensor, level: Level) -> tuple[Tensor, Tensor]:
         scale = GradientScale()
         x = scale.input(x)
+        features: dict[str, Tensor] | None
         if taps and apart:
             with torch.no_grad():
                 denoised = denoiser(x.detach(), level)

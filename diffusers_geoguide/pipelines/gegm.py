@@ -51,7 +51,7 @@ class GeGMPipeline(EditingPipeline):
         net, settings = self.manifold_net, self.settings
 
         def function(outputs: Tensor) -> Tensor:
-            return defining_function(net.split(outputs)[0], target, net.config.objective, margin, settings.temperature)
+            return defining_function(net.split(outputs)[0], target, net.config.objective, margin, settings)
 
         return net_potential(net, self.base, function, settings.kind_temperature)
 
@@ -63,7 +63,12 @@ class GeGMPipeline(EditingPipeline):
 
     def _number_term(self, values: Tensor, gain: float, apart: bool) -> Guidance:
         net, settings = self.manifold_net, self.settings
-        potential = net_potential(net, self.base, lambda out: misfit(*net.split(out)[1:], values), apart=apart)
+
+        def function(outputs: Tensor) -> Tensor:
+            _, readings, spreads = net.split(outputs)
+            return misfit(readings, spreads, values)
+
+        potential = net_potential(net, self.base, function, apart=apart)
         return Interval(
             ToValue(potential, gain * settings.number_weight, min(gain, 1)), (settings.check_sigma or 0) / 2
         )

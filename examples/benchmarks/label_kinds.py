@@ -65,7 +65,7 @@ class Bench:
         return torch.cat(samples), np.concatenate(confidences)
 
     def concepts(self) -> None:
-        for count in 20, 5:
+        for count in self.args.num_pictures:
             drawn, nearest = [], []
             for name in self.args.concepts:
                 given = self.pixels[self.labels == name][:count]
@@ -104,7 +104,9 @@ class Bench:
 
         shades = shade(self.pixels)
         kept = np.array([pair not in HELD_OUT for pair in zip(self.labels, shades, strict=True)])
-        pipeline = self.fit(self.pixels[kept], {"class": self.labels[kept].tolist(), "shade": shades[kept].tolist()})
+        pipeline = self.fit(
+            self.pixels[torch.from_numpy(kept)], {"class": self.labels[kept].tolist(), "shade": shades[kept].tolist()}
+        )
         pairs = np.repeat(HELD_OUT, self.args.num_samples // len(HELD_OUT), 0)
         drawn, confidence = self.draw(pipeline, [{"class": name, "shade": side} for name, side in pairs.tolist()])
         judged = np.array(self.names)[self.evaluator.scorer.judge.predict(self.evaluator.extract(drawn))]
@@ -123,6 +125,7 @@ def main() -> None:
     parser.add_argument("--dataset_name", default="uoft-cs/cifar10")
     parser.add_argument("--output_dir", required=True)
     parser.add_argument("--concepts", nargs="+", default=CONCEPTS)
+    parser.add_argument("--num_pictures", type=int, nargs="+", default=[20, 5], help="of each concept")
     parser.add_argument("--quantities", nargs="+", choices=QUANTITIES, default=list(QUANTITIES))
     parser.add_argument("--num_samples", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=2110)

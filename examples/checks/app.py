@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,11 @@ def use(page: Page, folder: Path) -> None:
     photograph("cleared")
 
 
+def turn_away(seen: list[str], route: Any, *_: Any) -> None:
+    seen.append(route.request.url)
+    route.abort()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output_dir", type=Path, default=Path("out/app"))
@@ -109,10 +115,7 @@ def main() -> None:
                 width, height = SCREENS[screen]
                 page = browser.new_page(viewport={"width": width, "height": height}, is_mobile=screen == "phone")
                 page.set_default_timeout(60_000)
-                page.route(
-                    re.compile(f"^(?!{re.escape(found[0])})http"),
-                    lambda route: (outside.append(route.request.url), route.abort())[1],
-                )
+                page.route(re.compile(f"^(?!{re.escape(found[0])})http"), partial(turn_away, outside))
                 page.goto(found[0])
                 use(page, folder)
                 page.close()
