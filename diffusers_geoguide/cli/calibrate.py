@@ -10,7 +10,7 @@ from .common import add_data, add_options, check_places
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pretrained_model_name_or_path", dest="base", required=True, help="a Hub id or folder")
     add_data(parser, required=False)
-    add_options(parser, CalibrationOptions, skip=["label_column"])
+    add_options(parser, CalibrationOptions, skip=["label_column", "label_type"])
 
 
 def run(base: str, dataset: str | None, **options: Any) -> None:

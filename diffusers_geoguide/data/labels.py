@@ -145,8 +145,9 @@ def read_labels(
         if not are_classes and is_measurement(counts, notes.num_surplus):
             raise ValueError(
                 f"Column {column!r} has {len(counts)} different values, such as {some(counts)}, which look like "
-                "measurements or ids. Only `fit_gegm` takes measurements. If they are classes, set `label_type` to "
-                "'class'; or choose another `label_column`, which is 'folder' for class folders."
+                "measurements or ids. A class is one name or whole number that many pictures share, and only "
+                "`fit_gegm` takes measurements. If they are classes, set `label_type` to 'class'; or choose another "
+                "`label_column`, which is 'folder' for class folders."
             )
     name_of = _merge_spellings(counts, column, notes)
     names = sorted(set(name_of.values()), key=_natural)

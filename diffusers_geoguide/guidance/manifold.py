@@ -38,7 +38,7 @@ def margin(logits: Tensor, target: Target, temperature: float, units: Sequence[f
     return -torch.stack(margins).neg().logsumexp(0)
 
 
-def defining_function(outputs: Tensor, target: Target, objective: str, level: float, settings: GeGMSettings) -> Tensor:
+def defining_function(outputs: Tensor, target: Target, objective: str, level: Tensor, settings: GeGMSettings) -> Tensor:
     """`F`, from the outputs of a net that was trained on `objective`. It is zero where the margin is `level`."""
     if objective == "equation_17":
         return target.contrast(target.pick(outputs), 0.0)

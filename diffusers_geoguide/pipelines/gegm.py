@@ -49,9 +49,11 @@ class GeGMPipeline(EditingPipeline):
 
     def _potential(self, target: Target, margin: float) -> Potential:
         net, settings = self.manifold_net, self.settings
+        # Whatever is not a concept has only to be clear of it. Further on, all samples would come out alike.
+        level = margin * (target.columns[0] < len(self.classes.names))
 
         def function(outputs: Tensor) -> Tensor:
-            return defining_function(net.split(outputs)[0], target, net.config.objective, margin, settings)
+            return defining_function(net.split(outputs)[0], target, net.config.objective, level, settings)
 
         return net_potential(net, self.base, function, settings.kind_temperature)
 

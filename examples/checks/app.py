@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from playwright.sync_api import Locator, Page, Route, expect, sync_playwright
 
 SCREENS = {"laptop": (1280, 800), "phone": (390, 844)}
 SHOWN = "result => [...result.querySelectorAll('img, .problem')].map(one => one.outerHTML).join()"
@@ -93,7 +93,7 @@ def use(page: Page, folder: Path) -> None:
     photograph("cleared")
 
 
-def turn_away(seen: list[str], route: Any, *_: Any) -> None:
+def turn_away(seen: list[str], route: Route, *_: object) -> None:
     seen.append(route.request.url)
     route.abort()
 

@@ -168,7 +168,7 @@ def test_few_guided_steps_are_right_and_follow_the_settings(gegm):
 
 def test_calibration_mends_guidance_that_does_not_suit_few_steps(gegm, monkeypatch):
     monkeypatch.setitem(pacing.USUAL, "sigma_min", (25.0, 25.0, 1.0, 1.0))
-    fitted = calibrate(gegm, num_inference_steps=4, num_paths=48, progress=False)
+    fitted = calibrate(gegm, num_inference_steps=4, num_paths=120, progress=False)
     assert off_the_bars(guided(fitted, 4)) < 0.9 * off_the_bars(guided(gegm, 4))
     assert guided(fitted, 6, count=3).equal(guided(gegm, 6, count=3))
 

@@ -91,7 +91,7 @@ def test_after_a_full_disk_only_the_missing_rows_are_drawn(exact, tmp_path, monk
     with pytest.raises(FileNotFoundError):
         load_dataset(str(tmp_path / "out"))
     drawn, to_table = [], drawing.to_table
-    monkeypatch.setattr(drawing, "to_table", lambda part, names: drawn.extend(part.seeds) or to_table(part, names))
+    monkeypatch.setattr(drawing, "to_table", lambda part, *rest: drawn.extend(part.seeds) or to_table(part, *rest))
     for _ in range(2):
         generate_dataset(exact, tmp_path / "out", **OPTIONS | {"batch_size": 3})
     assert drawn == [4, 5, 6, 7, 8]

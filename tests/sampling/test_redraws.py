@@ -56,7 +56,8 @@ def test_confidence_adds_a_blend_and_multiplies_attributes():
     logits, cpu = torch.tensor([[0.5, 0.3, 0.1, 0.3, 0.2]]).log(), torch.device("cpu")
     plain, both = Classes(list("abcd")), Classes(["k=a", "k=b", "c=x", "c=y"], attributes=["k", "c"])
     assert confidence(logits, plain.target({"a": 3, "b": 1}, "c", 1, cpu)) == pytest.approx(0.8 / 1.4)
-    assert confidence(logits, both.target({"k": "a", "c": "y"}, None, 1, cpu)) == pytest.approx(0.5 * 0.5)
+    # The background holds the combinations that were not fitted, so it is no rival to one.
+    assert confidence(logits, both.target({"k": "a", "c": "y"}, None, 1, cpu)) == pytest.approx(0.5 / 0.8 * 0.3 / 0.4)
     assert confidence(logits, both.target("k=b", None, 1, cpu)) == pytest.approx(0.3)
 
 

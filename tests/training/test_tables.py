@@ -16,6 +16,7 @@ from diffusers_geoguide.models.columns import Column
 
 BRIEF = {"max_train_steps": 2, "model_width": 8, "train_batch_size": 4, "progress": False}
 SHORT = {"max_train_steps": 400, "model_width": 64, "progress": False}
+LONGER = {"max_train_steps": 1000, "progress": False}  # a third of the default for these rows
 FIT = {"num_background": 10, "num_trials": 0, "progress": False}
 
 
@@ -42,7 +43,7 @@ def table():
 @pytest.fixture(scope="module")
 def trained(table, tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
-    train_base(table, label_column="kind", output_dir=folder, preview_steps=0, checkpointing_steps=0, **SHORT)
+    train_base(table, label_column="kind", output_dir=folder, preview_steps=0, checkpointing_steps=0, **LONGER)
     return folder
 
 

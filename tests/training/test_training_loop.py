@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -203,7 +204,8 @@ def test_the_average_moves_once_an_update_and_is_exported(data, tmp_path):
 def test_an_overflow_in_float16_skips_the_update_for_both_optimizers():
     model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
     options = LoopOptions(mixed_precision="fp16", lr_warmup_steps=0)
-    options = options.with_defaults(**loop_defaults(view(small_unet(), DDPMScheduler()), False, TrainOptions()))
+    run = SimpleNamespace(options=TrainOptions())
+    options = options.with_defaults(**loop_defaults(view(small_unet(), DDPMScheduler()), 100, False, run))
     training, before = TrainingState(model, options, torch.device("cpu")), copy.deepcopy(model.state_dict())
     training.scaler.scale(model(torch.ones(4)).sum()).backward()
     model[1].weight.grad[0, 0] = torch.nan
