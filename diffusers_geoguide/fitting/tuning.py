@@ -65,12 +65,8 @@ def _at_scale(pipeline: GuidedPipeline, real: Reading, scales: DataScales, scale
     if "margin" not in pipeline.setting_names:
         return {"linear_weight": 1.0, "strength": scale * usual.strength}
     # At scale 1, the level set is the one that real images lie about. Beyond that it moves, and the push stays.
-    leads, members = margin(real.logits, real.target, usual.temperature), pipeline.classes.members()
-    level, gentle = max(float(real.weights @ leads), 1.0), min(scale, 1)
-    shares = members[:, real.labels] * real.weights
-    own = (shares @ leads / shares.sum(1)).nan_to_num(level).clamp(min=1)
+    level, gentle = max(float(real.weights @ margin(real.logits, real.target, usual.temperature)), 1.0), min(scale, 1)
     return {
-        "margin_units": (own / level).tolist() if len(members) > 1 else None,
         "num_inference_steps": STEPS,
         "is_paced": True,
         "linear_weight": 1.0,

@@ -53,7 +53,7 @@ class GeGMPipeline(EditingPipeline):
         level = margin * (target.columns[0] < len(self.classes.names))
 
         def function(outputs: Tensor) -> Tensor:
-            return defining_function(net.split(outputs)[0], target, net.config.objective, level, settings)
+            return defining_function(net.split(outputs)[0], target, net.config.objective, level, settings.temperature)
 
         return net_potential(net, self.base, function, settings.kind_temperature)
 
