@@ -39,7 +39,9 @@ class UNetBase(FrozenBase):
         down, up = (len(getattr(self.unet, name, ())) for name in ("down_blocks", "up_blocks"))
         taps = [name for index in range(max(down - 2, 0), down) for name in self._resnets(f"down_blocks.{index}")[-1:]]
         taps += ["mid_block"] if "mid_block" in dict(self.unet.named_modules()) else []
-        return taps + [name for index in range(min(up, 2)) for name in self._resnets(f"up_blocks.{index}")]
+        # Of three levels, the middle one's way up would double the cost of a gradient, for about a point of accuracy.
+        rising = 1 if up == 3 else min(up, 2)
+        return taps + [name for index in range(rising) for name in self._resnets(f"up_blocks.{index}")]
 
     def early_taps(self) -> list[str]:
         return [name for index in range(2) for name in self._resnets(f"down_blocks.{index}")]

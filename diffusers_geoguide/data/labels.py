@@ -156,6 +156,11 @@ def read_labels(
     return names, np.array([index[name_of[text]] if text in name_of else UNLABELLED for text in texts], dtype=np.int64)
 
 
+def present_names(names: Sequence[str], ids: NDArray[np.int64]) -> list[str]:
+    """Those that some row has."""
+    return [names[index] for index in np.unique(ids[ids != UNLABELLED])]
+
+
 def respell(names: Sequence[str], known: Sequence[str]) -> list[str]:
     """Each name as `known` spells it, where exactly one there can be meant, and no other name means it better."""
     spellings, exact = defaultdict(list), set(names) & set(known)

@@ -26,9 +26,9 @@ from ..options import DIGITS, DataOptions
 from ..pictures.notes import Notes, notes_of, with_notes
 from .arrays import find_idx_folder, read_array, read_digits, read_idx_folder, read_npz, read_pair
 from .arrow import FileDataset
-from .columns import find_label_columns, has_images, is_table
+from .columns import TABLE_LABELS, find_label_columns, has_images, is_table, named_like
 from .frames import read_frame
-from .labels import UNLABELLED, read_labels, respell
+from .labels import present_names, read_labels, respell
 from .listing import SPREADSHEETS, list_folder, suffix
 from .local import find_tables, read_pictures
 from .numbers import is_fraction, texts_of
@@ -79,6 +79,17 @@ def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Splits
     return read_idx_folder(idx_folder) or read_pictures(listing, listed, options, min_classes)
 
 
+def _open_parquet(path: Path, options: DataOptions) -> Splits:
+    """A table's index is left out, as a DataFrame's is, unless it is asked for as the labels."""
+    data = load_dataset("parquet", data_files=glob.escape(str(path.resolve())), streaming=options.streaming)
+    features = Features.from_arrow_schema(schema := read_schema(path))
+    if options.image_column or not is_table(features):
+        return data
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    labels = options.label_column or named_like(features, TABLE_LABELS)
+    return data.remove_columns([name for name in schema.names if name in index and name not in labels])
+
+
 def _open(source: Source, options: DataOptions, min_classes: int) -> Splits:
     if isinstance(source, Opened.__value__):
         return source
@@ -101,7 +112,7 @@ def _open(source: Source, options: DataOptions, min_classes: int) -> Splits:
     if path.suffix.lower() == ".npz" and path.is_file():
         return read_npz(path, options, min_classes > 0)
     if path.suffix == ".parquet" and path.is_file():
-        return load_dataset("parquet", data_files=glob.escape(str(path.resolve())), streaming=options.streaming)
+        return _open_parquet(path, options)
     if path.is_dir():
         return _open_folder(path, options, min_classes)
     check_data_exists(source)
@@ -145,8 +156,7 @@ def _has_labels(dataset: Dataset, options: DataOptions, class_names: Sequence[st
     texts = [] if class_names else texts_of(dataset, column)
     if any(texts if "number" in (options.label_type or ()) else map(is_fraction, texts)):
         return True
-    names, ids = read_labels(dataset, column, notes_of(dataset), are_classes=True)
-    present = [names[index] for index in np.unique(ids[ids != UNLABELLED])]
+    present = present_names(*read_labels(dataset, column, notes_of(dataset), are_classes=True))
     if not class_names:
         return bool(present)
     return not set(class_names).isdisjoint(respell(present + [f"{column}={name}" for name in present], class_names))

@@ -13,7 +13,8 @@ from huggingface_hub import cached_assets_path
 from numpy.typing import NDArray
 
 from ..checks import check_count
-from ..data.labelled import LabelledImages, load_labelled_images
+from ..data.labelled import LabelledImages
+from ..data.loading import load_labelled_images
 from ..data.sources import Source, source_name
 from ..distributed import process_state
 from ..labels.classes import Classes

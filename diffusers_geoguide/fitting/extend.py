@@ -8,8 +8,9 @@ from accelerate.utils import broadcast
 
 from ..base.frozen import FrozenBase
 from ..checks import check_count
-from ..data.labelled import LabelledImages, load_concept, load_labelled_images
+from ..data.labelled import LabelledImages
 from ..data.labels import respell
+from ..data.loading import load_concept, load_labelled_images
 from ..data.samples import Samples
 from ..data.sources import Source, source_name
 from ..gaussians.privacy import check_added

@@ -12,7 +12,8 @@ from PIL import Image
 from ..base.frozen import FrozenBase
 from ..base.identity import describe_base, weights_digest
 from ..base.taps import SAMPLE
-from ..data.labelled import LabelledImages, load_concept, load_labelled_images
+from ..data.labelled import LabelledImages
+from ..data.loading import load_concept, load_labelled_images
 from ..data.sources import Source, source_name
 from ..gaussians.privacy import without_exposed
 from ..gaussians.subspaces import class_limit, fit_subspaces
@@ -29,8 +30,9 @@ from ..pipelines.linear import LinearGuidancePipeline
 from ..sampling.pictures import make_preview, preview_classes
 from ..signatures import takes
 from ..training.run import TrainingRun
+from .efforts import effort_for
 from .latents import for_denoiser
-from .nets import CONCEPT_DEFAULTS, FEATURE_DEFAULTS, SHARED_DEFAULTS, NetFit, standalone_defaults
+from .nets import SHARED_DEFAULTS, NetFit, standalone_defaults
 from .numbers import NumberVerdict, tune_with_numbers
 from .own_samples import affordable, draw_from_base
 from .tuning import tune
@@ -108,10 +110,10 @@ def _choose_taps(base: FrozenBase, options: NetOptions) -> list[str]:
 
 
 def _suited(taps: list[str], base: FrozenBase, images: LabelledImages) -> list[str]:
-    """Early blocks know plain quantities best, and late ones know most about what a picture shows."""
+    """Early blocks know plain quantities best."""
     if images.numbers:
         return list(dict.fromkeys([SAMPLE, *base.early_taps(), *taps]))
-    return taps[-len(taps) // 3 :] if images.is_concept else taps
+    return effort_for(images).taps(taps)
 
 
 def _read(dataset: Source, base: FrozenBase, options: FitOptions, takes_numbers: bool) -> LabelledImages:
@@ -181,7 +183,7 @@ def _tune(
 ) -> tuple[dict[str, Any], Verdict | None]:
     """Settings by method, for the pipeline and for the linear guidance that any fit holds, and the former's verdict."""
     options, is_held_out = run.options, bool(len(held_out))
-    usual = affordable(training.shape, *TRIALS) // (4 if training.is_concept else 1)
+    usual = int(affordable(training.shape, *TRIALS) * effort_for(training).trials)
     count = usual if options.num_trials is None else options.num_trials
     real = held_out if is_held_out else training.subset(training.labels < len(pipeline.classes.names))
     real = real.subset(real.balanced_indices(affordable(real.shape, *CHECKED), generator).unique())
@@ -216,8 +218,7 @@ def _fit[Fitted: GuidedPipeline](
     }
     defaults = None
     if isinstance(options, NetOptions):
-        defaults = CONCEPT_DEFAULTS if images.is_concept else FEATURE_DEFAULTS
-        defaults = defaults if taps else standalone_defaults(len(images))
+        defaults = effort_for(images).head_defaults if taps else standalone_defaults(len(images))
     images = check_before_work(run, images, base, kind.__name__, defaults)
 
     generator = torch.Generator().manual_seed(options.seed)
@@ -225,7 +226,7 @@ def _fit[Fitted: GuidedPipeline](
     images = for_denoiser(images, base, generator, run.options.progress)
     quick = base.quickened(options.dtype)
     record |= {"seed": options.seed, "dtype": quick.precision}
-    usual = affordable(images.shape, *BACKGROUND) * (3 if images.is_concept else 2) // 2
+    usual = int(affordable(images.shape, *BACKGROUND) * effort_for(images).background)
     count = usual if options.num_background is None else options.num_background
     record["num_background"] = count
     training, held_out = images.hold_out(generator)

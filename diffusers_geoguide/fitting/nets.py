@@ -21,20 +21,17 @@ from ..training.objectives.manifold import equation_17_loss, margin_loss, readin
 from ..training.run import TrainingRun, seeded
 from .company import company_odds
 from .draws import Draws, extract_features
+from .efforts import effort_for
 from .kinds import count_kinds, find_kinds
 
 HELD_OUT_DRAWS = 300
 NOISE_BANDS = 4
 MAX_BACKGROUND = 0.03  # the mean probability of the background, on held-out images of the classes
-MIN_DRAWS, DRAWS_PER_CLASS = 8000, 50
+DRAWS_PER_CLASS = 50
 # With fewer tapped channels than this, their means say too little, so each quarter of the picture gets its own.
 NARROW = 1024
 
 SHARED_DEFAULTS = {"optimizer": "adamw", "train_batch_size": 128, "lr_scheduler": "one_cycle", "adam_beta2": 0.999}
-# The head is held back hard: a smoother margin has a more meaningful normal, even where it classifies no better.
-FEATURE_DEFAULTS = {"max_train_steps": 1500, "learning_rate": 1.5e-3, "weight_decay": 1.0}
-# A few pictures are told from anything by chance details. With most inputs dropped, only what they share is left.
-CONCEPT_DEFAULTS, CONCEPT_DRAWS, CONCEPT_DROPOUT = FEATURE_DEFAULTS | {"max_train_steps": 600}, 2400, 0.95
 # The noise levels that each is trained on: the lowest over `DataScales.detail`, the highest over `DataScales.noise`.
 FEATURE_LEVELS, NUMBER_LEVELS, STANDALONE_LEVELS = (0.1, 1.0), (0.025, 1.5), (0.02, 10.0)
 CHECK_LEVEL = 0.05  # over `DataScales.detail`: where kinds are found, and where a finished sample is checked
@@ -65,6 +62,7 @@ class NetFit:
         self.accelerator, self.device, self.options = self.run.accelerator, self.run.device, self.run.options
         self.generator = torch.Generator().manual_seed(self.options.seed)  # The same on every process.
         self.schedule, images = self.base.scheduler.schedule, self.images
+        self.effort = effort_for(images)
         self.classes = len(images.class_names) - images.has_background
         self.rivals = images.classes.rivals(images.has_background).to(self.device)
         self.values = None if images.values is None else images.values.to(self.device)
@@ -133,13 +131,12 @@ class NetFit:
 
     def _choose_grid(self, draws: Draws) -> int:
         x = self.images.samples(draws.indices[:1], self.device)
-        narrow = NARROW / 3 if self.images.is_concept else NARROW  # A concept reads a third of the taps.
+        narrow = NARROW * self.effort.tap_share
         return 2 if draws[:1].features(x, self.base, self.taps, 1).shape[1] < narrow else 1
 
     def _plan_head(self, images: LabelledImages) -> tuple[Draws, Draws, Tensor]:
         """Each chosen image at the check's level; draws of them at the guided levels; and the place of each draw's."""
-        usual = CONCEPT_DRAWS if images.is_concept else max(MIN_DRAWS, DRAWS_PER_CLASS * len(images.class_names))
-        count = self.options.num_draws or usual
+        count = self.options.num_draws or max(self.effort.draws, DRAWS_PER_CLASS * len(images.class_names))
         chosen, places = images.balanced_indices(count // 2, self.generator).unique(return_inverse=True)
         places = places[torch.arange(count - len(chosen)) % len(places)]
         return self._plan(images, chosen, CHECK_LEVEL * self.scales.detail), self._plan(images, chosen[places]), places
@@ -165,7 +162,7 @@ class NetFit:
             most = count_kinds(int((table[table >= 0].bincount()[: self.classes]).max()))
             shape = features.shape[1], len(images.class_names)
             own: dict[str, Any] = {"num_kinds": most, "num_numbers": len(images.numbers)}
-            own["input_dropout"] = CONCEPT_DROPOUT if images.is_concept else None
+            own["input_dropout"] = self.effort.input_dropout
             net = FeatureManifoldNet(self.taps, *shape, self.scales.noise, grid, **own).to(self.device)
             net.feature_mean.copy_(features.mean(0))
             net.feature_std.copy_(features.std(0) + 1e-4)

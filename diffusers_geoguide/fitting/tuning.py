@@ -16,6 +16,7 @@ from ..models.scales import DataScales
 from ..pipelines.guided import GuidedPipeline
 from ..pipelines.linear import LinearGuidancePipeline
 from ..sampling.generation import quiet_copy
+from .efforts import effort_for
 from .held_out import Reading, read_held_out
 from .nets import CHECK_LEVEL, FEATURE_LEVELS
 
@@ -30,7 +31,6 @@ FREE_SCALE, KEPT_SPREAD, MAX_SHIFT, NARROWING = 1.4, 0.97, 0.45, 0.2
 # The redraws for each image are this times the doubt of real images, within these bounds. Where classes are easy to
 # tell, more would only thin out their edges. No draw is repeated for less than `ACCEPTED_DOUBT`.
 REDRAWS_FOR_DOUBT, REDRAWS, ACCEPTED_DOUBT = 1.5, (0.06, 0.3), 0.002
-CONCEPT_TOLD = 0.85  # how surely new pictures of a concept are taken to be told, at best
 STEPS = 8  # of GeGM
 # A base can draw its classes too narrow by itself. A wider start, up to this, widens them by about this power of it.
 MAX_START_SPREAD, WIDENING = 1.25, 0.8
@@ -143,14 +143,14 @@ def tune(
     scale, doubt, expected = 1.0, float(PRIOR_TRIALS), float(PRIOR_TRIALS)
     trials: list[tuple[float, Reading, float]] = []
     free: list[float] = []
-    most = FREE_SCALE
+    most, effort = FREE_SCALE, effort_for(held_out)
     for part in tqdm(
         labels.chunk(ROUNDS) if count else (), "Trying strengths", unit="round", disable=not (progress and count)
     ):
         pipeline.configure(**settings, **_at_scale(pipeline, real, scales, scale))
         reading, spread, shift = _try(pipeline, part, generator)
         trials.append((scale, reading, spread))
-        if held_out.is_concept:  # A few pictures show neither the check's errors nor a spread, so the scale stays.
+        if not effort.adapts:
             continue
         doubt += float((1 - reading.confidence(temperature)).sum()) / goal
         expected += len(part) * scale**-POWER
@@ -164,10 +164,8 @@ def tune(
     if trials:
         near = [trial for trial in trials if abs(math.log(trial[0] / scale)) < 0.2] or trials[-1:]
         drawn = Reading.joined([reading for _, reading, _ in near])
-        told = real.confidence(temperature)
-        if held_out.is_concept:
-            told = told.clamp(max=CONCEPT_TOLD)
-        else:
+        told = real.confidence(temperature).clamp(max=effort.most_told)
+        if effort.adapts:
             settings["start_spread"] = _start_spread(pipeline, [spread for _, _, spread in near], len(drawn.labels))
         most_redraws = pipeline.settings.max_redraws
         settings["min_confidence"] = _least_confidence(drawn.confidence(temperature), drawn.labels, told, most_redraws)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..formats import FORMAT_VERSION
 from ..guidance.base import Guidance, Interval
-from ..guidance.confidence import confidence, net_outputs
+from ..guidance.confidence import net_outputs
 from ..guidance.gradient import GradientFlow, Potential, UnitNormal, net_potential
 from ..guidance.linear import linear_terms
 from ..guidance.manifold import GeGMSettings, defining_function
@@ -99,5 +99,4 @@ class GeGMPipeline(EditingPipeline):
             return super()._confidence(samples, target, by_weight)
         logits, readings, _ = self._outputs(samples)
         errors = readings.new_tensor([number.error for number in self.classes.numbers.values()])
-        of_classes = confidence(logits / self.settings.check_temperature, target.without_numbers(), by_weight)
-        return of_classes * nearness(readings, errors, target.values)
+        return self._sureness(logits, target.without_numbers(), by_weight) * nearness(readings, errors, target.values)

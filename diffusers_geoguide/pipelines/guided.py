@@ -101,8 +101,11 @@ class GuidedPipeline(Pipeline):
         """What the guidance takes clean `samples` for: `[batch, classes]`, and last any logit for none of them."""
         return self.subspaces.mixture(samples.device)(samples, self.settings.check_sigma).log_densities()
 
+    def _sureness(self, logits: Tensor, target: Target, by_weight: bool) -> Tensor:
+        return confidence(logits / self.settings.check_temperature, target, by_weight)
+
     def _confidence(self, samples: Tensor, target: Target, by_weight: bool = False) -> Tensor:
-        return confidence(self._logits(samples) / self.settings.check_temperature, target, by_weight)
+        return self._sureness(self._logits(samples), target, by_weight)
 
     def _check(self, target: Target, minimum: float) -> Check | None:
         check_number("min_confidence", minimum, high=1)

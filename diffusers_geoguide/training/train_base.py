@@ -13,7 +13,8 @@ from torch import Tensor
 from ..base.families import view
 from ..base.identity import hub_origin, weights_digest
 from ..data.columns import WHOLE_ROWS
-from ..data.labelled import LabelledImages, load_labelled_images
+from ..data.labelled import LabelledImages
+from ..data.loading import load_labelled_images
 from ..data.samples import Samples, ShuffledEpochs, load_samples, native_shape, open_samples
 from ..data.sources import Source, source_name
 from ..gaussians.subspaces import fit_gaussian

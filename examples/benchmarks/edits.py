@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from diffusers_geoguide import load_pipeline
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.estimates import jackknife
 from diffusers_geoguide.options import DataOptions

@@ -26,7 +26,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from diffusers_geoguide import fit_gegm, generate_dataset, load_pipeline
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.estimates import Estimate, proportion
 from diffusers_geoguide.options import DataOptions

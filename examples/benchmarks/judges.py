@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from diffusers_geoguide import Evaluator
-from diffusers_geoguide.data.labelled import LabelledImages, load_labelled_images
+from diffusers_geoguide.data.labelled import LabelledImages
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.options import DataOptions
 
 STEPS, BATCH_SIZE = 1200, 64

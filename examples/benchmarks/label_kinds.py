@@ -16,7 +16,7 @@ from datasets import Dataset
 from torch import Tensor
 
 from diffusers_geoguide import Evaluator, fit_gegm, load_example
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.evaluation.estimates import jackknife, proportion
 from diffusers_geoguide.evaluation.metrics import KernelDistance

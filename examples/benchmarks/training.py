@@ -21,7 +21,7 @@ from diffusers.optimization import get_scheduler
 from torch import Tensor
 
 from diffusers_geoguide import Evaluator, OUFlowScheduler, UnguidedPipeline, train_base
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.data.samples import ShuffledEpochs
 from diffusers_geoguide.evaluation.estimates import jackknife
 from diffusers_geoguide.models.sizing import sized_unet

@@ -4,7 +4,7 @@ from datasets import Dataset
 from PIL import Image
 from toys import stored
 
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.data.samples import open_samples
 from diffusers_geoguide.options import DataOptions
 

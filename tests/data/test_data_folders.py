@@ -9,7 +9,7 @@ from PIL import Image
 from readers import counts, load, members, shaded, unlabelled, write
 from toys import stored
 
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.options import DataOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:diffusers_geoguide")

@@ -11,7 +11,7 @@ from readers import load, members, shaded, table, unlabelled, write
 from toys import NAMES, stored
 
 from diffusers_geoguide import Evaluator
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.locations import is_path
 from diffusers_geoguide.options import FitOptions
 

@@ -7,7 +7,7 @@ import pytest
 from datasets import Dataset
 from readers import counts, lines, load, members, shaded, unlabelled, write
 
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.options import DataOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:diffusers_geoguide")

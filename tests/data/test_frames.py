@@ -41,6 +41,12 @@ def test_every_source_gives_the_same_columns_and_rows(tmp_path):
         assert counts(rows) == {"flat": 10, "house": 20}
 
 
+def test_a_named_index_in_a_parquet_file_is_not_learned_but_can_be_the_labels(tmp_path):
+    VALUES.assign(day=RANDOM.normal(size=30), kind=KINDS).set_index(["day", "kind"]).to_parquet(tmp_path / "a.parquet")
+    assert learned(tmp_path / "a.parquet") == SHAPE.columns
+    assert counts(load(tmp_path / "a.parquet", SHAPE, label_column="kind")) == {"flat": 10, "house": 20}
+
+
 @pytest.mark.parametrize("name", ["label", "Class", "target"])
 def test_a_column_named_as_labels_is_not_learned(name):
     assert learned(table := VALUES.assign(**{name: [0, 1] * 15})) == SHAPE.columns

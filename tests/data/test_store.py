@@ -15,7 +15,7 @@ from PIL import Image as Picture
 
 from diffusers_geoguide.data import store
 from diffusers_geoguide.data.arrow import FileDataset, read_values
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.data.sources import open_split
 from diffusers_geoguide.data.store import Store
 from diffusers_geoguide.options import DataOptions

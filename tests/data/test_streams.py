@@ -7,7 +7,7 @@ from PIL import Image as Picture
 from toys import stored
 
 from diffusers_geoguide import train_base
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.options import DataOptions
 
 

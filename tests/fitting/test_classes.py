@@ -11,7 +11,7 @@ from toys import NAMES, TEMPLATES, accuracy, bars_dataset, pictures, seeded
 
 from diffusers_geoguide import add_classes, evaluate, fit_classifier, fit_gegm, fit_linear, load_pipeline, train_base
 from diffusers_geoguide.cli import main
-from diffusers_geoguide.data.labelled import load_labelled_images
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.options import DataOptions
 
 FITS = {

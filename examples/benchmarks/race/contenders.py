@@ -15,7 +15,8 @@ from search import Values
 from steering import find_directions
 
 from diffusers_geoguide import Evaluator, attach_guidance, fit_classifier, load_pipeline
-from diffusers_geoguide.data.labelled import LabelledImages, load_labelled_images
+from diffusers_geoguide.data.labelled import LabelledImages
+from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.options import DataOptions
 from diffusers_geoguide.outputs import prepare_output_dir
