@@ -1,6 +1,7 @@
 """Features to judge by: DINOv2's, a ResNet's, or those of a small net that is trained here on real images."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,8 +48,8 @@ class ResNetFeatures(nn.Module):
         return self.model((resized - mean) / std).pooler_output.flatten(1)
 
 
-def make_evaluator(dataset: str, shape: Sequence[int], judge: str, num_reference: int) -> Evaluator:
+def make_evaluator(dataset: str, shape: Sequence[int], judge: str, num_reference: int, **options: Any) -> Evaluator:
     """It knows all of the data's classes. `judge` is "dinov2", "resnet" or "small"."""
     real = load_labelled_images(dataset, shape, DataOptions(), max_images=60_000 if judge == "small" else 100, seed=0)
     extractor = train_features(real) if judge == "small" else ResNetFeatures() if judge == "resnet" else None
-    return Evaluator(dataset, real.class_names, shape, extractor, num_reference=num_reference)
+    return Evaluator(dataset, real.class_names, shape, extractor, num_reference=num_reference, **options)

@@ -1,6 +1,8 @@
-"""Time and memory at 256x256, on a UNet of `google/ddpm-celebahq-256`'s shape with random weights. It needs a GPU.
+"""Time and memory at 256x256, on a UNet of `google/ddpm-celebahq-256`'s shape with random weights.
 
-python examples/benchmarks/large_base.py
+    python examples/benchmarks/large_base.py
+
+The default fit takes hours on a CPU, so it is run only on a GPU.
 """
 
 import argparse
@@ -19,12 +21,23 @@ from PIL import Image
 from diffusers_geoguide import fit_gegm
 
 
-def measure(name: str, work: Callable[[], Any]) -> Any:
-    torch.accelerator.reset_peak_memory_stats()
-    started, result = time.perf_counter(), work()
-    seconds, peak = time.perf_counter() - started, torch.accelerator.max_memory_allocated()
-    print(f"{name}: {seconds:.1f} s, and {peak / 1e9:.2f} GB of GPU memory with the weights", flush=True)
-    return result
+def peak_on_cpu(work: Callable[[], Any]) -> int:
+    """The most bytes that the tensors of `work` hold at once."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return int(np.cumsum([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]).max())
+
+
+def measure(name: str, work: Callable[[], Any], weights: int) -> None:
+    started = time.perf_counter()
+    if torch.accelerator.is_available():
+        torch.accelerator.reset_peak_memory_stats()
+        work()
+        peak = torch.accelerator.max_memory_allocated()
+    else:
+        peak = weights + peak_on_cpu(work)
+    print(f"{name}: {time.perf_counter() - started:.1f} s, and {peak / 1e9:.2f} GB with the weights", flush=True)
 
 
 def main() -> None:
@@ -40,11 +53,15 @@ def main() -> None:
     pictures = [Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)) for _ in range(1000)]
     data = Dataset.from_dict({"image": pictures, "label": [0, 1] * 500})
 
-    brief = fit_gegm(base, data.select(range(40)), num_draws=8, max_train_steps=2, num_background=0, num_trials=0)
+    weights, few = sum(weight.nbytes for weight in unet.parameters()), data.select(range(8))
+    fit = partial(fit_gegm, base, progress=False)
+    brief = fit(few, num_draws=8, max_train_steps=2, num_background=0, num_trials=0)
     for size in 1, 4:
         for eta in 0, 1:
-            measure(f"eta {eta}, batch {size}", partial(brief, [0] * size, eta, max_batch_size=size))
-    measure("the default fit on 1,000 images", lambda: fit_gegm(base, data, progress=False))
+            call = partial(brief, [0] * size, eta, num_inference_steps=3, max_batch_size=size)
+            measure(f"eta {eta}, batch {size}", call, weights)
+    if torch.accelerator.is_available():
+        measure("the default fit on 1,000 images", partial(fit, data), weights)
 
 
 if __name__ == "__main__":

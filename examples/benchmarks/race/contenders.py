@@ -1,6 +1,7 @@
 """Prepare each rival once, and make it into a pipeline for any budget of network calls."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,14 +15,18 @@ from safetensors.torch import load_file, save_file
 from search import Values
 from steering import find_directions
 
-from diffusers_geoguide import Evaluator, attach_guidance, fit_classifier, load_pipeline
+from diffusers_geoguide import attach_guidance, fit_classifier, load_pipeline
 from diffusers_geoguide.data.labelled import LabelledImages
 from diffusers_geoguide.data.loading import load_labelled_images
 from diffusers_geoguide.distributed import process_state
 from diffusers_geoguide.options import DataOptions
 from diffusers_geoguide.outputs import prepare_output_dir
 
+sys.path.append(str(Path(__file__).parents[1]))
+from judges import make_evaluator
+
 RIVALS = ("steering", "fine-tuning", "classifier")
+BUDGETS = (7, 14)  # the numbers of network calls that each is tuned for
 
 # From a rival's settings and a budget of calls.
 Maker = Callable[[Values, int], Any]
@@ -33,6 +38,7 @@ def parser(description: str | None, seed: int) -> argparse.ArgumentParser:
     shared.add_argument("--dataset_name", default="uoft-cs/cifar10")
     shared.add_argument("--output_dir", required=True, help="the rivals' fits are kept here, and used again")
     shared.add_argument("--fit_seconds", type=float, required=True, help="the time of our fit on this machine")
+    shared.add_argument("--judge", choices=("dinov2", "small"), default="dinov2")
     shared.add_argument("--num_reference", type=int, default=3000)
     shared.add_argument("--seed", type=int, default=seed)
     return shared
@@ -43,9 +49,9 @@ class Contenders:
         self.args, self.device = args, process_state().device
         self.folder = prepare_output_dir(args.output_dir, True)
         self.ours: Any = load_pipeline(args.folder).to(self.device)
-        self.ours.unet, names, shape = self.ours.base.quickened().unet, self.ours.class_names, self.ours.image_shape
-        self.evaluator = Evaluator(
-            args.dataset_name, names, shape, num_reference=args.num_reference, seed=args.seed, **evaluation
+        self.ours.unet = self.ours.base.quickened().unet.to(memory_format=torch.channels_last)
+        self.evaluator = make_evaluator(
+            args.dataset_name, self.ours.image_shape, args.judge, args.num_reference, seed=args.seed, **evaluation
         )
 
     def _images(self, count: int) -> LabelledImages:
@@ -64,8 +70,9 @@ class Contenders:
             return partial(steered, self.ours, variant, load_file(path)["directions"].to(self.device))
         if rival == "fine-tuning":
             if not path.exists():
-                size, images = 16 if self.device.type == "cpu" else 64, self._images(20_000)
-                fine_tune(self.ours.base, images, variant, size, self.args.fit_seconds).save_pretrained(path)
+                size, images = 32 if self.device.type == "cpu" else 64, self._images(20_000)
+                level = (self.ours.settings.guided_sigma_min * self.ours.settings.guided_sigma_max) ** 0.5
+                fine_tune(self.ours.base, images, variant, size, level, self.args.fit_seconds).save_pretrained(path)
             unet = UNet2DModel.from_pretrained(path, torch_dtype=self.ours.unet.dtype)
             return partial(fine_tuned, self.ours, unet.to(self.device, memory_format=torch.channels_last))
         if not path.exists():

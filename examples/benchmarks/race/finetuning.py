@@ -1,6 +1,5 @@
 """Fine-tune a class embedding for classifier-free guidance, with DiffFit's few other weights (arXiv 2304.06648)."""
 
-import math
 import time
 
 import torch
@@ -9,11 +8,11 @@ from torch import nn
 
 from diffusers_geoguide.base.frozen import FrozenBase
 from diffusers_geoguide.data.labelled import LabelledImages
-from diffusers_geoguide.process import output_to_denoised, per_sample, signal_scale
+from diffusers_geoguide.process import output_to_denoised, per_sample, signal_scale, unshrink_score
 from diffusers_geoguide.training.recipes import model_arguments
 
 LABEL_DROPOUT = 0.1
-LOG_SIGMA_MEAN, LOG_SIGMA_STD = 0.3, 0.9  # The class is decided at these levels.
+LOG_SIGMA_STD = 0.9
 # The rates of the biases, the norms and the blocks' scales, and of the projections of the time, over the embedding's.
 SCALE_RATE, PROJECTION_RATE = 0.02, 0.002
 
@@ -36,8 +35,10 @@ class _Scaled(nn.Module):
         return self.layer
 
 
-def fine_tune(base: FrozenBase, images: LabelledImages, rate: float, batch_size: int, seconds: float) -> UNet2DModel:
-    """A conditional copy of the UNet, whose null class is last. It trains for `seconds`."""
+def fine_tune(
+    base: FrozenBase, images: LabelledImages, rate: float, batch_size: int, level: float, seconds: float
+) -> UNet2DModel:
+    """A conditional copy of the UNet, whose null class is last, trained for `seconds` about this noise `level`."""
     null, device = len(images.class_names), base.device
     unet = UNet2DModel(**model_arguments(base.unet) | {"num_class_embeds": null + 1})
     table = torch.zeros_like(unet.class_embedding.weight)
@@ -58,17 +59,14 @@ def fine_tune(base: FrozenBase, images: LabelledImages, rate: float, batch_size:
             group["lr"] = rate * factor * min(20 * share + 0.05, 1 - share)
         rows, wanted = torch.randint(len(images), (batch_size,)), LOG_SIGMA_STD * torch.randn(batch_size)
         labels = images.labels[rows].masked_fill(torch.rand(batch_size) < LABEL_DROPOUT, null).to(device)
-        timesteps, sigmas = (
-            s.to(device) for s in base.scheduler.schedule.snap(wanted.exp() * math.exp(LOG_SIGMA_MEAN))
-        )
+        timesteps, sigmas = (s.to(device) for s in base.scheduler.schedule.snap(wanted.exp() * level))
         clean = images.samples(rows, device, True)
         sigma = per_sample(sigmas, clean)
         x = clean + sigma * torch.randn_like(clean)
         with torch.autocast(device.type, base.dtype, enabled=base.dtype != torch.float32):
             output = unet(x * signal_scale(sigma), timesteps, labels).sample.float()
-        (
-            (output_to_denoised(output, x, sigma, base.prediction_type) - clean).square() * (1 + 1 / sigma)
-        ).mean().backward()
+        denoised = unshrink_score(output_to_denoised(output, x, sigma, base.prediction_type), x, base.trained_lambda)
+        ((denoised - clean).square() * (1 + 1 / sigma)).mean().backward()
         optimizer.step()
         optimizer.zero_grad()
     for block in blocks:

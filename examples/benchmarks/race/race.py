@@ -10,12 +10,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from contenders import RIVALS, Contenders, parser, tuned_path
+from contenders import BUDGETS, RIVALS, Contenders, parser, tuned_path
 
 from diffusers_geoguide.evaluation.plots import plot_against_cost
-
-# A rival's budgets of calls, each with the one whose settings it takes.
-BUDGETS = {7: "7", 14: "14", 28: "14"}
 
 
 def rows(contenders: Contenders) -> Iterator[tuple[str, Any, dict[str, Any]]]:
@@ -24,13 +21,15 @@ def rows(contenders: Contenders) -> Iterator[tuple[str, Any, dict[str, Any]]]:
     for rival in RIVALS:
         tuned = json.loads(tuned_path(contenders.args.output_dir, rival).read_text(encoding="utf-8"))
         make = contenders.prepare(rival, tuned["variant"])
-        for calls, settings in BUDGETS.items():
-            yield f"{rival}, {calls} calls", make(tuned[settings], calls), {}
+        for calls in contenders.args.calls:
+            nearest = min(BUDGETS, key=lambda budget: abs(budget - calls))
+            yield f"{rival}, {calls} calls", make(tuned[str(nearest)], calls), {}
 
 
 def main() -> None:
     arguments = parser(__doc__, seed=2108)
     arguments.add_argument("--num_samples", type=int, default=1000)
+    arguments.add_argument("--calls", type=int, nargs="+", default=[7, 14, 28], help="each rival's budgets")
     arguments.add_argument("--batch_size", type=int)
     args = arguments.parse_args()
     if missing := [rival for rival in RIVALS if not tuned_path(args.output_dir, rival).exists()]:

@@ -10,10 +10,12 @@ from torch import Tensor
 from diffusers_geoguide import Guidance, GuidedPipeline, LinearGuidancePipeline
 from diffusers_geoguide.guidance.base import Interval
 from diffusers_geoguide.guidance.classifier_free import ClassifierFree
+from diffusers_geoguide.guidance.pacing import paced
 from diffusers_geoguide.labels.target import Target
+from diffusers_geoguide.sampling.planning import plan_from_gaussian
 
-PLAIN = {"reach": None, "check_sigma": None, "min_confidence": 0, "start_spread": 1}
-SHARED = ("sigma_max", "sigma_min", "linear_weight")
+PLAIN = {"reach": 1.0, "check_sigma": None, "min_confidence": 0, "start_spread": 1, "is_paced": True}
+SHARED = ("sigma_max", "sigma_min", "linear_weight", "linear_sigma_min")
 
 
 class Rival(LinearGuidancePipeline):
@@ -28,18 +30,17 @@ class Rival(LinearGuidancePipeline):
 def _configured(pipeline: GuidedPipeline, values: Values, steps: int, **others: Any) -> GuidedPipeline:
     pipeline.scheduler = pipeline.scheduler.with_defaults()
     own = {name: values[name] for name in SHARED} | others
-    return pipeline.configure(**PLAIN, **own, num_inference_steps=steps, linear_sigma_min=2.5)
+    return pipeline.configure(**PLAIN, **own, num_inference_steps=steps)
 
 
 def _within(pipeline: GuidedPipeline, values: Values, calls: int, doubles: bool) -> GuidedPipeline:
     """With as many steps as fit into `calls`, if each step at which the term acts `doubles`."""
     for steps in range(calls, 0, -1):
-        scheduler = _configured(pipeline, values, steps).scheduler
-        scheduler.set_timesteps(steps, **pipeline.settings.sigma_range(steps))
-        if (
-            steps + doubles * ((values["low"] <= scheduler.sigmas) & (scheduler.sigmas <= values["high"])).sum()
-            <= calls
-        ):
+        settings, pace = paced(_configured(pipeline, values, steps).settings, steps)
+        levels, _ = plan_from_gaussian(
+            pipeline.scheduler, pipeline.subspaces, settings, steps, pipeline.device, False, pace
+        )
+        if steps + doubles * sum(values["low"] <= level.sigma <= values["high"] for level in levels) <= calls:
             break
     return pipeline
 

@@ -12,34 +12,34 @@ from typing import Any
 
 import numpy as np
 import torch
-from contenders import RIVALS, Contenders, parser, tuned_path
+from contenders import BUDGETS, RIVALS, Contenders, parser, tuned_path
+from rivals import SHARED
 from search import Values, search
 
 from diffusers_geoguide import Evaluator
 from diffusers_geoguide.evaluation.metrics import KernelDistance
 from diffusers_geoguide.guidance.pacing import USUAL
 
-SHARED = {"sigma_max": 7.0, "sigma_min": 0.08, "linear_weight": 2.0}
-WINDOW = {"low": 0.8, "high": 6.0}
-# The variants and the first settings, of which the best pair is searched from.
-STARTS: dict[str, tuple[list[Any], list[Values]]] = {
-    "steering": (
-        ["down_blocks.2.resnets.1", "down_blocks.2.resnets.0", "up_blocks.1.resnets.0"],
-        [WINDOW | {"strength": s, "amplification": a} for s, a in ((0.25, 3), (0.7, 2))] + [WINDOW | {"strength": 1.2}],
-    ),
-    "fine-tuning": ([0.02, 0.1], [WINDOW | {"strength": strength, "linear_weight": 1} for strength in (2, 4)]),
-    "classifier": (["cnn"], [{"strength": 50}, {"strength": 100}]),
-}
-BUDGETS = (14, 7)
+
+def first_tries(rival: str, ours: Any) -> tuple[list[Any], list[Values]]:
+    """The variants and the first settings, of which the best pair is searched from. They suit the data as ours do."""
+    settings, taps = ours.settings, ours.manifold_net.config.taps
+    shared = {name: getattr(settings, name) for name in SHARED}
+    if rival == "classifier":
+        return ["cnn"], [shared | {"strength": strength} for strength in (3, 10, 30, 100)]
+    shared |= {"low": 2 * settings.guided_sigma_min, "high": 1.3 * settings.guided_sigma_max}
+    if rival == "fine-tuning":
+        return [0.02, 0.1], [shared | {"strength": strength} for strength in (1.3, 2, 4)]
+    amplified = [shared | {"strength": s, "amplification": a} for s, a in ((0.25, 3), (0.7, 2))]
+    return [*taps[:2], taps[-1]], [*amplified, *(shared | {"strength": strength} for strength in (0.4, 1.2))]
 
 
 def loss(evaluator: Evaluator, pipeline: Any, count: int, **call: Any) -> float:
     """The logarithm of the product of the judge's doubt, KID and class KID."""
     ids, scorer, seed = np.arange(count) % len(pipeline.class_names), evaluator.scorer, evaluator.options.seed
+    size = None if pipeline.device.type == "cpu" else count
     pipeline.set_progress_bar_config(disable=True)
-    output = pipeline(
-        ids, generator=torch.Generator().manual_seed(seed), output_type="pt", max_batch_size=count, **call
-    )
+    output = pipeline(ids, generator=torch.Generator().manual_seed(seed), output_type="pt", max_batch_size=size, **call)
     features = evaluator.extract(output.images)
     doubt, scaled = (
         1 - scorer.judge.predict_proba(features)[np.arange(count), ids].mean(),
@@ -69,9 +69,9 @@ def main() -> None:
 
         result = search(with_factors, dict.fromkeys(USUAL, 1.0), args.seconds, width=0.2)
     else:
-        variants, starts = STARTS[args.contender]
+        variants, starts = first_tries(args.contender, contenders.ours)
         makers = {variant: contenders.prepare(args.contender, variant) for variant in variants}
-        pairs = [(variant, SHARED | start) for variant in variants for start in starts]
+        pairs = [(variant, start) for variant in variants for start in starts]
         variant, values = min(pairs, key=lambda pair: score(makers[pair[0]](pair[1], BUDGETS[0])))
         result = {"variant": variant}
         for calls in BUDGETS:
@@ -79,9 +79,8 @@ def main() -> None:
             def with_values(values: Values, calls: int = calls) -> float:
                 return score(makers[variant](values, calls))
 
-            values = (
-                min([values, *(SHARED | start for start in starts)], key=with_values) if calls != BUDGETS[0] else values
-            )
+            if calls != BUDGETS[0]:
+                values = min([values, *starts], key=with_values)
             result[calls] = values = search(with_values, values, args.seconds)
         tuned_path(args.output_dir, args.contender).write_text(json.dumps(result), encoding="utf-8")
     print(json.dumps(result))
