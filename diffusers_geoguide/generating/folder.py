@@ -7,14 +7,15 @@ The card is written last, and from then on only renames are left.
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from ..hub.atomic import holding
 from ..hub.layout import CARD, to_json
 from .layout import COPIES, DATA, LOCK, RECORD, SHARDS, WORK, shard_name
 
@@ -24,17 +25,12 @@ GROUP_ROWS, GROUP_BYTES = 1000, 2**24
 
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
-    lock = FileLock(root / LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise OSError(f"Another run is writing to {root}. Wait for it, or choose another `output_dir`.") from None
-    try:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(root / LOCK, blocking=False))
+        except Timeout:
+            raise OSError(f"Another run is writing to {root}. Wait for it, or choose another `output_dir`.") from None
         yield
-    finally:
-        with suppress(OSError):  # Windows refuses, and removes it on release.
-            (root / LOCK).unlink()
-        lock.release()
 
 
 @contextmanager

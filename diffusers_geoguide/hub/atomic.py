@@ -18,15 +18,16 @@ PLAN = ".plan.json"
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def holding(lock: Path, blocking: bool = True) -> Iterator[None]:
+    """Hold this lock file, and remove it afterwards."""
     from filelock import FileLock  # The command's quick checks need not wait for this import.
 
-    with FileLock(folder / LOCK):
+    with FileLock(lock, blocking=blocking):
         try:
             yield
         finally:
             with suppress(OSError):  # Windows refuses, and removes it on release.
-                (folder / LOCK).unlink()
+                lock.unlink()
 
 
 def _new_files(staging: Path) -> list[Path]:
@@ -65,7 +66,7 @@ def _settle(folder: Path, key: str) -> None:
 def finish_change(folder: Path, key: str) -> None:
     """Call before reading `folder`. It writes only if a change was stopped among its renames."""
     if _is_decided(folder, key):
-        with _locked(folder):
+        with holding(folder / LOCK):
             _settle(folder, key)
 
 
@@ -73,7 +74,7 @@ def finish_change(folder: Path, key: str) -> None:
 def staging_area(folder: Path, key: str) -> Iterator[Path]:
     """An empty place for the new files, which count only if the block ends with `commit`. Writers take turns."""
     folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
+    with holding(folder / LOCK):
         _settle(folder, key)
         try:
             (folder / STAGING).mkdir()

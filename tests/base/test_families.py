@@ -30,6 +30,8 @@ from diffusers_geoguide import (
     fit_linear,
     load_pipeline,
 )
+from diffusers_geoguide.base.families import view
+from diffusers_geoguide.models.sizing import sized_unet
 
 QUICK = {"num_draws": 900, "max_train_steps": 200, "progress": False}
 LABELS = torch.arange(90) % 3
@@ -252,3 +254,13 @@ def test_unsupported_processes_and_conditions_are_named_before_the_data_is_read(
         fit_linear(DDPMPipeline(small_unet(), diffusers.ScoreSdeVeScheduler()), "never/opened")
     with pytest.raises(ValueError, match="conditioned on another image"):
         fit_linear(LDMPipeline(kl[0], small_unet(in_channels=4, out_channels=2), DDIMScheduler()), "never/opened")
+
+
+@pytest.mark.parametrize(("size", "sides"), [(28, {7}), (64, {8, 16})])
+def test_the_default_taps_stop_at_a_quarter_of_the_side_on_the_way_up(size, sides):
+    unet, seen = sized_unet((1, size, size), 8, None), set()
+    for tap in view(unet, DDPMScheduler()).default_taps():
+        if tap.startswith("up_blocks"):
+            unet.get_submodule(tap).register_forward_hook(lambda _, inputs, output: seen.add(output.shape[-1]))
+    unet(torch.zeros(1, 1, size, size), 0)
+    assert seen == sides

@@ -66,7 +66,8 @@ class Contenders:
         path.parent.mkdir(exist_ok=True)
         if rival == "steering":
             if not path.exists():
-                save_file({"directions": find_directions(self.ours.base, variant, self._images(4000))}, path)
+                images = self._images(2000 if self.device.type == "cpu" else 4096)
+                save_file({"directions": find_directions(self.ours.base, variant, images)}, path)
             return partial(steered, self.ours, variant, load_file(path)["directions"].to(self.device))
         if rival == "fine-tuning":
             if not path.exists():

@@ -51,7 +51,7 @@ def find_directions(base: FrozenBase, block: str, images: LabelledImages) -> Ten
     """Of unit length, `[classes, channels, height, width]`."""
     activations = _read(base, block, images)
     flat = activations.flatten(1) - activations.flatten(1).mean(0)
-    basis = torch.svd_lowrank(flat, min(RANK, len(flat) - 1))[2]
+    basis = torch.svd_lowrank(flat, min(RANK, len(flat) // 4))[2]
     points, labels = flat @ basis, images.labels.to(flat.device)
     found = torch.stack([basis @ _direction(points, labels == label) for label in range(len(images.class_names))])
     return nn.functional.normalize(found).view(-1, *activations.shape[1:])
