@@ -10,7 +10,10 @@ EVALUATION_FILES = "results.*", "samples-*.png"
 def check_unused(folder: str | os.PathLike[str], overwrite: bool, *patterns: str) -> None:
     found = next((match for pattern in patterns for match in Path(folder).expanduser().glob(pattern)), None)
     if found and not overwrite:
-        raise FileExistsError(f"{found} exists. Choose another `output_dir`, or pass --overwrite_output_dir.")
+        first = (
+            "To go on, pass `--resume_from_checkpoint latest`. Or choose" if found.match("checkpoint-*") else "Choose"
+        )
+        raise FileExistsError(f"{found} exists. {first} another `output_dir`, or pass --overwrite_output_dir.")
 
 
 def prepare_output_dir(folder: str | os.PathLike[str], overwrite: bool, *patterns: str) -> Path:

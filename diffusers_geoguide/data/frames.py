@@ -14,7 +14,7 @@ from ..models.columns import Column
 from ..models.shapes import Shape
 from ..options import DataOptions
 from ..pictures.notes import Notes, some
-from .columns import TABLE_LABELS, holds_numbers, is_row_number, named_like
+from .columns import TABLE_LABELS, holds_numbers, is_row_number, named_like, spare_column
 from .words import plain, words
 
 ID_WORDS = {"id", "idx", "uid", "key"}
@@ -160,7 +160,8 @@ def read_columns(
     table = _read(dataset, names := _names_for(dataset.features, shape, options, notes))
     faults = {name: _fault(dataset.features[name], table[name], rows) for name in names}
     _refuse(faults, "The base reads a number or a boolean in each of its columns.", notes)
-    if others := [name for name in dataset.features if name not in names]:
+    used = [*names, *(options.label_column or spare_column(dataset.features, shape)), *notes.label_columns]
+    if others := [name for name in dataset.features if name not in used and not is_row_number(name)]:
         notes.say(f"Not among the base's columns: {some(others, 10)}.")
     values = np.column_stack([table[name].cast(pa.float64(), safe=False).to_numpy()[rows] for name in names])
     for column, part in zip(shape.columns, values.T, strict=False):

@@ -106,5 +106,5 @@ class LabelledImages(Samples):
         parts = [f" in {len(pairs)} {'class' if len(pairs) == 1 else 'classes'} ({counts})"] * bool(pairs)
         parts += [f" with {name!r} from {low:g} to {high:g}" for name, (low, high) in self.classes.ranges.items()]
         skipped = f" Skipped {self.num_unlabelled} unlabelled." if self.num_unlabelled else ""
-        classes = f"{len(self.store)} images{','.join(parts)}.{skipped}"
+        classes = f"{len(self.store)} {'rows' if len(self.shape) == 1 else 'images'}{','.join(parts)}.{skipped}"
         return " ".join([classes, *self.remarks])

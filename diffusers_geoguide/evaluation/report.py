@@ -137,7 +137,7 @@ class Report:
             "coverage": _show(scores.coverage, ".2f"),
             "ideal coverage": _show(scores.ideal_coverage, ".2f"),
             f"Inception score ({self.inception_score_from})": f"{scores.inception_score:.2f}",
-            "calls + backward": f"{cost.network_calls:g} + {cost.backward_passes:g}",
+            "calls + backward": f"{round(cost.network_calls, 1):g} + {round(cost.backward_passes, 1):g}",
             f"seconds {'a vector' if self.kind == 'vectors' else 'an image'}": f"{cost.seconds:.3g}",
             "time in calls": f"{cost.time_in_calls:.1f}",
         }

@@ -158,7 +158,8 @@ def export[Fitted: GuidedPipeline](pipeline: Fitted, run: TrainingRun[Any], adde
         record = {name: config[name] for name in ("class_names", "class_counts")}
         record |= {name: config.fitted_on[name] for name in FIT_FIGURES if name in config.fitted_on} | run.cost()
         save_pipeline(pipeline, run.folder, guidance_only=run.options.guidance_only, records={FIT_RECORD: record})
-        run.say(f"The preview's columns are {', '.join(map(repr, preview_classes(pipeline, added)))}.")
+        if len(pipeline.image_shape) > 1:  # That of vectors is a plot.
+            run.say(f"The preview's columns are {', '.join(map(repr, preview_classes(pipeline, added)))}.")
         run.publish(pipeline, lambda: preview(pipeline, run, added))
     run.accelerator.wait_for_everyone()
     return pipeline

@@ -47,17 +47,18 @@ def _write_settings(path: Path, pipeline: DiffusionPipeline, settings: dict[str,
     path.write_text(json.dumps(kept | {"dtype": pipeline.base.precision}, indent=2), encoding="utf-8")
 
 
-def _write_values(path: Path, samples: Tensor, labels: Sequence[Any], shape: Shape) -> None:
+def _write_values(path: Path, samples: Tensor, labels: Sequence[Any], shape: Shape) -> Path:
     """A table's rows get a last column with the labels that were asked for, if any."""
     values = samples.movedim(1, -1).numpy()
     if not shape.columns:
-        np.save(path.with_suffix(".npy"), values.astype(shape.bands.dtype) if shape.bands else values)
-        return
+        np.save(path := path.with_suffix(".npy"), values.astype(shape.bands.dtype) if shape.bands else values)
+        return path
     table = to_frame(values, shape.columns)
     if labels[0] is not None:
         name = next(name for name in ("label" + "_" * extra for extra in count()) if name not in table)
         table[name] = [*map(_label_text, labels)]
-    table.to_csv(path.with_suffix(".csv"), index=False)
+    table.to_csv(path := path.with_suffix(".csv"), index=False)
+    return path
 
 
 def write_samples(
@@ -67,15 +68,15 @@ def write_samples(
     folder: Path,
     **options: Any,
 ) -> Path:
-    """Write `images/` and `grid.png`, or `images-2/` and so on beside earlier ones. Returns the grid's path.
+    """Write `images/` and `grid.png`, or `images-2/` and so on beside earlier ones.
 
     In place of `images/`, a table goes into `samples.csv`, and vectors or bands into `samples.npy`. `options` are those
-    of `generate`, and are kept with the precision in `settings.json`.
+    of `generate`, and are kept with the precision in `settings.json`. Returns the values' file, or else the grid.
     """
     check_request("num_images_per_label", repeats, len(labels))
     suffix, shape = _unused_suffix(folder), pipeline.image_shape
     rows = [label for label in labels for _ in range(repeats)]
-    shown = []
+    shown, result = [], folder / f"grid{suffix}.png"
     for index, image in enumerate(chain.from_iterable(generate(pipeline, rows, **options))):
         if shape.is_picture:
             (folder / f"images{suffix}").mkdir(exist_ok=True)
@@ -83,13 +84,13 @@ def write_samples(
         if index < GRID_IMAGES or not shape.is_picture:
             shown.append(image)
     if not shape.is_picture:
-        _write_values(folder / f"samples{suffix}", torch.stack(shown), rows, shape)
+        result = _write_values(folder / f"samples{suffix}", torch.stack(shown), rows, shape)
         shown = shown if len(shape) == 1 else shown[:GRID_IMAGES]
     asked = {"class_label": labels, "num_images_per_label": repeats}
     _write_settings(folder / f"settings{suffix}.json", pipeline, asked | options)
     columns = repeats if len(labels) > 1 and 1 < repeats <= 20 else math.ceil(math.sqrt(len(shown)))
     make_grid(torch.stack(shown), columns).save(folder / f"grid{suffix}.png")
-    return folder / f"grid{suffix}.png"
+    return result
 
 
 def write_sweep(

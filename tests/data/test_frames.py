@@ -47,6 +47,12 @@ def test_a_named_index_in_a_parquet_file_is_not_learned_but_can_be_the_labels(tm
     assert counts(load(tmp_path / "a.parquet", SHAPE, label_column="kind")) == {"flat": 10, "house": 20}
 
 
+def test_a_table_is_described_in_rows_and_only_its_unused_columns_are_named(tmp_path):
+    VALUES.assign(kind=KINDS, note="text").to_csv(tmp_path / "a.csv")
+    said = load(tmp_path / "a.csv", SHAPE, label_column="kind").describe()
+    assert said.startswith("30 rows in 2 classes") and "Not among the base's columns: 'note'." in said
+
+
 @pytest.mark.parametrize("name", ["label", "Class", "target"])
 def test_a_column_named_as_labels_is_not_learned(name):
     assert learned(table := VALUES.assign(**{name: [0, 1] * 15})) == SHAPE.columns

@@ -81,6 +81,8 @@ def test_a_killed_run_resumes_exactly(data, tmp_path, watch):
     command = [sys.executable, WATCHED_RUN, tmp_path, "7", *flags(data, killed, checkpointing_steps=3)]
     assert subprocess.run(command).returncode == -signal.SIGKILL
     assert steps_kept(killed) == [3, 6] and not (killed / "unet").exists()
+    with pytest.raises(FileExistsError, match="To go on, pass `--resume_from_checkpoint latest`"):
+        train_base(data, output_dir=killed, **SMALL)
     train_base(data, output_dir=killed, checkpointing_steps=3, resume_from_checkpoint="latest", **SMALL)
 
     assert (watch["rates"][10:], watch["rows"][10:]) == (rates[6:], rows[6:])
