@@ -14,7 +14,7 @@ from ..models.columns import Column
 from ..models.shapes import Shape
 from ..options import DataOptions
 from ..pictures.notes import Notes, some
-from .columns import TABLE_LABELS, holds_numbers, is_row_number, named_like, spare_column
+from .columns import TABLE_LABELS, holds_numbers, is_row_number, named_like
 from .words import plain, words
 
 ID_WORDS = {"id", "idx", "uid", "key"}
@@ -61,11 +61,11 @@ def _label_columns(features: Features, options: DataOptions, notes: Notes) -> li
 
 
 def _value_columns(features: Features, options: DataOptions, notes: Notes) -> list[str]:
-    """All but the labels, the row numbers and those that `options` ignore."""
+    """All but the labels, the index and those that `options` ignore."""
     labels, ignored = _label_columns(features, options, notes), getattr(options, "ignore_columns", None) or []
     if unknown := [name for name in labels + ignored if name not in features]:
         raise ValueError(f"There is no column {some(unknown)}. The table has {some(features, 20)}.")
-    names = [name for name in features if name not in labels + ignored + notes.label_columns]
+    names = [name for name in features if name not in labels + ignored + notes.label_columns + notes.index_columns]
     return [name for name in names if not is_row_number(name)]
 
 
@@ -160,7 +160,7 @@ def read_columns(
     table = _read(dataset, names := _names_for(dataset.features, shape, options, notes))
     faults = {name: _fault(dataset.features[name], table[name], rows) for name in names}
     _refuse(faults, "The base reads a number or a boolean in each of its columns.", notes)
-    used = [*names, *(options.label_column or spare_column(dataset.features, shape)), *notes.label_columns]
+    used = [*names, *_label_columns(dataset.features, options, notes)]
     if others := [name for name in dataset.features if name not in used and not is_row_number(name)]:
         notes.say(f"Not among the base's columns: {some(others, 10)}.")
     values = np.column_stack([table[name].cast(pa.float64(), safe=False).to_numpy()[rows] for name in names])

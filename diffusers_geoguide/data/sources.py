@@ -26,7 +26,7 @@ from ..options import DIGITS, DataOptions
 from ..pictures.notes import Notes, notes_of, with_notes
 from .arrays import find_idx_folder, read_array, read_digits, read_idx_folder, read_npz, read_pair
 from .arrow import FileDataset
-from .columns import TABLE_LABELS, find_label_columns, has_images, is_table, named_like
+from .columns import find_label_columns, has_images, is_table
 from .frames import read_frame
 from .labels import present_names, read_labels, respell
 from .listing import SPREADSHEETS, list_folder, suffix
@@ -56,6 +56,13 @@ def _check_is_stray(table: Path, folder: Path) -> None:
         raise ValueError(f"{folder} holds images both as files and in {table}. Give that file, or move it out.")
 
 
+def _with_index(splits: Mapping[str, Any], table: Path) -> Splits:
+    """`datasets` makes columns of a DataFrame's index, and only the Parquet file tells which they are."""
+    index = (read_schema(table).pandas_metadata or {}).get("index_columns", [])
+    names = [name for name in index if isinstance(name, str)]  # A range is not stored.
+    return {name: with_notes(split, Notes(index_columns=names)) for name, split in splits.items()}
+
+
 def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Splits:
     if any(all((folder / name).is_file() for name in marks) for marks in SAVED_MARKS):
         return load_from_disk(str(folder))
@@ -68,7 +75,8 @@ def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Splits
             raise ValueError(f"`datasets` reads the *, ? or [ in {path} as a pattern. Rename the folder.")
         # Either may be a stray: a figure beside the Parquet files, or a table beside the images.
         if not images or load_dataset_builder(path, options.dataset_config_name).name == "parquet":
-            return load_dataset(path, options.dataset_config_name, streaming=options.streaming)
+            splits = load_dataset(path, options.dataset_config_name, streaming=options.streaming)
+            return _with_index(splits, tables[0])
         for table in tables:
             _check_is_stray(table, folder)
     options.refuse(["dataset_config_name"], "a folder of images has no configs")
@@ -77,17 +85,6 @@ def _open_folder(folder: Path, options: DataOptions, min_classes: int) -> Splits
         return read_npz(folder / archives[0], options, min_classes > 0)
     idx_folder = folder if images else find_idx_folder(folder, listing.others)
     return read_idx_folder(idx_folder) or read_pictures(listing, listed, options, min_classes)
-
-
-def _open_parquet(path: Path, options: DataOptions) -> Splits:
-    """A table's index is left out, as a DataFrame's is, unless it is asked for as the labels."""
-    data = load_dataset("parquet", data_files=glob.escape(str(path.resolve())), streaming=options.streaming)
-    features = Features.from_arrow_schema(schema := read_schema(path))
-    if options.image_column or not is_table(features):
-        return data
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    labels = options.label_column or named_like(features, TABLE_LABELS)
-    return data.remove_columns([name for name in schema.names if name in index and name not in labels])
 
 
 def _open(source: Source, options: DataOptions, min_classes: int) -> Splits:
@@ -112,7 +109,8 @@ def _open(source: Source, options: DataOptions, min_classes: int) -> Splits:
     if path.suffix.lower() == ".npz" and path.is_file():
         return read_npz(path, options, min_classes > 0)
     if path.suffix == ".parquet" and path.is_file():
-        return _open_parquet(path, options)
+        splits = load_dataset("parquet", data_files=glob.escape(str(path.resolve())), streaming=options.streaming)
+        return _with_index(splits, path)
     if path.is_dir():
         return _open_folder(path, options, min_classes)
     check_data_exists(source)

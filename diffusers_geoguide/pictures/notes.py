@@ -20,6 +20,7 @@ class Notes:
     sentences: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # the sentences that a quiet run still warns of
     label_columns: list[str] = field(default_factory=list)  # those that were chosen from a folder's tables
+    index_columns: list[str] = field(default_factory=list)  # those that pandas saved as a table's index
     from_folders: bool = False  # whether the labels are the names of folders
     are_arrays: bool = False  # whether the images came as one array, whose type they keep, with their bands last
     num_unlabelled: int = 0  # rows of a stream that were not kept, and have no label

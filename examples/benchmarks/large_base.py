@@ -30,14 +30,15 @@ def peak_on_cpu(work: Callable[[], Any]) -> int:
 
 
 def measure(name: str, work: Callable[[], Any], weights: int) -> None:
+    """On a CPU there is no time, since the profiler would slow the work."""
+    if not torch.accelerator.is_available():
+        print(f"{name}: {(weights + peak_on_cpu(work)) / 1e9:.2f} GB with the weights", flush=True)
+        return
+    torch.accelerator.reset_peak_memory_stats()
     started = time.perf_counter()
-    if torch.accelerator.is_available():
-        torch.accelerator.reset_peak_memory_stats()
-        work()
-        peak = torch.accelerator.max_memory_allocated()
-    else:
-        peak = weights + peak_on_cpu(work)
-    print(f"{name}: {time.perf_counter() - started:.1f} s, and {peak / 1e9:.2f} GB with the weights", flush=True)
+    work()
+    seconds, peak = time.perf_counter() - started, torch.accelerator.max_memory_allocated()
+    print(f"{name}: {seconds:.1f} s, and {peak / 1e9:.2f} GB with the weights", flush=True)
 
 
 def main() -> None:
@@ -59,7 +60,7 @@ def main() -> None:
     for size in 1, 4:
         for eta in 0, 1:
             call = partial(brief, [0] * size, eta, num_inference_steps=3, max_batch_size=size)
-            measure(f"eta {eta}, batch {size}", call, weights)
+            measure(f"3 steps, eta {eta}, batch {size}", call, weights)
     if torch.accelerator.is_available():
         measure("the default fit on 1,000 images", partial(fit, data), weights)
 

@@ -43,8 +43,9 @@ def test_every_source_gives_the_same_columns_and_rows(tmp_path):
 
 def test_a_named_index_in_a_parquet_file_is_not_learned_but_can_be_the_labels(tmp_path):
     VALUES.assign(day=RANDOM.normal(size=30), kind=KINDS).set_index(["day", "kind"]).to_parquet(tmp_path / "a.parquet")
-    assert learned(tmp_path / "a.parquet") == SHAPE.columns
-    assert counts(load(tmp_path / "a.parquet", SHAPE, label_column="kind")) == {"flat": 10, "house": 20}
+    for source in tmp_path / "a.parquet", tmp_path:
+        assert learned(source) == learned(source, ignore_columns=["day"]) == SHAPE.columns
+        assert counts(load(source, SHAPE, label_column="kind")) == {"flat": 10, "house": 20}
 
 
 def test_a_table_is_described_in_rows_and_only_its_unused_columns_are_named(tmp_path):

@@ -38,6 +38,7 @@ def parser(description: str | None, seed: int) -> argparse.ArgumentParser:
     shared.add_argument("--dataset_name", default="uoft-cs/cifar10")
     shared.add_argument("--output_dir", required=True, help="the rivals' fits are kept here, and used again")
     shared.add_argument("--fit_seconds", type=float, required=True, help="the time of our fit on this machine")
+    shared.add_argument("--random_flip", action="store_true", help="the rivals that train also see mirror images")
     shared.add_argument("--judge", choices=("dinov2", "small"), default="dinov2")
     shared.add_argument("--num_reference", type=int, default=3000)
     shared.add_argument("--seed", type=int, default=seed)
@@ -64,6 +65,7 @@ class Contenders:
         """`variant` is the block to steer, or the rate to fine-tune at."""
         path = self.folder / "fits" / f"{rival}-{variant}"
         path.parent.mkdir(exist_ok=True)
+        flips = self.args.random_flip
         if rival == "steering":
             if not path.exists():
                 images = self._images(2000 if self.device.type == "cpu" else 4096)
@@ -73,7 +75,9 @@ class Contenders:
             if not path.exists():
                 size, images = 32 if self.device.type == "cpu" else 64, self._images(20_000)
                 level = (self.ours.settings.guided_sigma_min * self.ours.settings.guided_sigma_max) ** 0.5
-                fine_tune(self.ours.base, images, variant, size, level, self.args.fit_seconds).save_pretrained(path)
+                fine_tune(self.ours.base, images, variant, size, level, flips, self.args.fit_seconds).save_pretrained(
+                    path
+                )
             unet = UNet2DModel.from_pretrained(path, torch_dtype=self.ours.unet.dtype)
             return partial(fine_tuned, self.ours, unet.to(self.device, memory_format=torch.channels_last))
         if not path.exists():
@@ -84,7 +88,7 @@ class Contenders:
                 "train_batch_size": 256,
             }
             fit_classifier(
-                self.ours, self.args.dataset_name, output_dir=path, guidance_only=True, random_flip=True, **quick
+                self.ours, self.args.dataset_name, output_dir=path, guidance_only=True, random_flip=flips, **quick
             )
         return partial(classifier_guided, attach_guidance(self.ours, path).to(self.device))
 

@@ -36,7 +36,7 @@ class _Scaled(nn.Module):
 
 
 def fine_tune(
-    base: FrozenBase, images: LabelledImages, rate: float, batch_size: int, level: float, seconds: float
+    base: FrozenBase, images: LabelledImages, rate: float, batch_size: int, level: float, flips: bool, seconds: float
 ) -> UNet2DModel:
     """A conditional copy of the UNet, whose null class is last, trained for `seconds` about this noise `level`."""
     null, device = len(images.class_names), base.device
@@ -60,7 +60,7 @@ def fine_tune(
         rows, wanted = torch.randint(len(images), (batch_size,)), LOG_SIGMA_STD * torch.randn(batch_size)
         labels = images.labels[rows].masked_fill(torch.rand(batch_size) < LABEL_DROPOUT, null).to(device)
         timesteps, sigmas = (s.to(device) for s in base.scheduler.schedule.snap(wanted.exp() * level))
-        clean = images.samples(rows, device, True)
+        clean = images.samples(rows, device, flips)
         sigma = per_sample(sigmas, clean)
         x = clean + sigma * torch.randn_like(clean)
         with torch.autocast(device.type, base.dtype, enabled=base.dtype != torch.float32):

@@ -18,7 +18,7 @@ def search(loss: Callable[[Values], float], start: Values, seconds: float, width
         return {name: float(f"{value:.3g}") for name, value in zip(start, np.exp(logarithms), strict=True)}
 
     centres = [(loss(start), start)]
-    while time.monotonic() < end:
+    while len(centres) == 1 or time.monotonic() < end:  # A slow machine still gets a round.
         changes = width * rng.standard_normal((PAIRS, len(centre)))
         points = centre + np.concatenate([changes, -changes])
         centre = weights @ points[np.argsort([loss(named(point)) for point in points])[:PAIRS]] / weights.sum()
