@@ -158,7 +158,7 @@ def read_labels(
 
 def present_names(names: Sequence[str], ids: NDArray[np.int64]) -> list[str]:
     """Those that some row has."""
-    return [names[index] for index in np.unique(ids[ids != UNLABELLED])]
+    return [names[index] for index in np.unique(ids[ids != UNLABELLED]).tolist()]
 
 
 def respell(names: Sequence[str], known: Sequence[str]) -> list[str]:
