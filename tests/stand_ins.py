@@ -46,7 +46,8 @@ def brief(world, tmp_path, monkeypatch):
 
     def cut(options):
         check(options)
-        vars(options).update({name: LIMITS[name] for name in LIMITS.keys() & vars(options).keys()})
+        refused = {"num_draws"} if vars(options).get("net") == "standalone" else set()
+        vars(options).update({name: LIMITS[name] for name in (LIMITS.keys() - refused) & vars(options).keys()})
 
     monkeypatch.setattr(OutputOptions, "__post_init__", cut)
     for module in calibrate, extend, fit:
